@@ -1,0 +1,1 @@
+"""DICOM files to a volume, and findings to DICOM objects."""

@@ -1,0 +1,88 @@
+"""What every result says of its origin: the patient, the study, the model and the notice."""
+
+import hashlib
+from importlib.metadata import version
+from typing import Any
+
+import highdicom as hd
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.valuerep import DA, TM
+
+from dicom_io.findings import PRIVATE_SCHEME, Algorithm, Code
+from dicom_io.stack import Stack
+
+MANUFACTURER = "Hilum"
+NOTICE = "Machine-made and unverified. For research only."
+
+# Type 2 attributes, which real files leave out and highdicom needs.
+MAY_BE_EMPTY = (
+    "PatientID",
+    "PatientName",
+    "PatientBirthDate",
+    "PatientSex",
+    "AccessionNumber",
+    "StudyID",
+    "StudyDate",
+    "StudyTime",
+)
+
+
+def concept(code: Code) -> hd.sr.CodedConcept:
+    return hd.sr.CodedConcept(code.value, code.scheme, code.meaning)
+
+
+def derived_uid(*parts: str) -> str:
+    """A UID that is the same whenever the parts are."""
+    return f"2.25.{int.from_bytes(hashlib.sha256('/'.join(parts).encode()).digest()[:16])}"
+
+
+def device_uid(algorithm: Algorithm) -> str:
+    return derived_uid("model", algorithm.weights_sha256)
+
+
+def complete_headers(stack: Stack) -> None:
+    """Fill or blank, in place, what would keep a valid result from being built on these headers."""
+    first = stack.headers[0]
+    for keyword in MAY_BE_EMPTY:
+        first.setdefault(keyword, None)
+    for keyword, parse in (("PatientBirthDate", DA), ("StudyDate", DA), ("StudyTime", TM)):
+        try:
+            first[keyword].value = parse(first[keyword].value)
+        except (ValueError, TypeError):
+            first[keyword].value = None
+    if first.PatientSex not in ("M", "F", "O"):
+        first.PatientSex = None
+    if not first.get("FrameOfReferenceUID"):
+        for header in stack.headers:
+            header.FrameOfReferenceUID = derived_uid("frame", header.SeriesInstanceUID)
+
+
+def series_arguments(title: str, number: int, algorithm: Algorithm) -> dict[str, Any]:
+    """The arguments that highdicom takes for any new object in a series of its own."""
+    model = hd.ContributingEquipment(
+        manufacturer=MANUFACTURER,
+        purpose_of_reference=codes.DCM.ProcessingEquipment,
+        manufacturer_model_name=algorithm.name,
+        software_versions=algorithm.version,
+        contribution_description=NOTICE,
+    )
+    model.DeviceUID = device_uid(algorithm)
+    return {
+        "series_instance_uid": hd.UID(),
+        "series_number": number,
+        "series_description": f"{title} (AI, unverified, research)",
+        "sop_instance_uid": hd.UID(),
+        "instance_number": 1,
+        "manufacturer": MANUFACTURER,
+        "manufacturer_model_name": "Hilum",
+        "software_versions": version("hilum"),
+        "device_serial_number": algorithm.weights_sha256[:16],
+        "contributing_equipment": [model],
+    }
+
+
+def private_scheme() -> Dataset:
+    return hd.coding_schemes.CodingSchemeIdentificationItem(
+        PRIVATE_SCHEME, name="Hilum", responsible_organization=MANUFACTURER
+    )
