@@ -1,0 +1,1 @@
+"""The eight Couinaud segments of the liver, from a CT."""

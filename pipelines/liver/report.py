@@ -1,0 +1,65 @@
+"""What the liver report says."""
+
+import numpy as np
+from scipy import ndimage
+
+from dicom_io.findings import PRIVATE_SCHEME, Code, Findings, Measurement, Segment
+from dicom_io.volume import Volume, bounding_box
+from pipelines.liver.anatomy import LIVER, SEGMENTS
+
+PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
+VOLUME = Code("118565006", "SCT", "Volume")
+SHARE = Code("LIVERSHARE", PRIVATE_SCHEME, "Share of liver volume")
+MILLILITRE = Code("ml", "UCUM", "milliliter")
+PER_CENT = Code("%", "UCUM", "Percent")
+
+
+def describe(labels: Volume, warnings: list[str]) -> Findings:
+    liver = labels.crop(bounding_box(labels.voxels))
+    counts = np.array([np.count_nonzero(liver.voxels == n) for n in range(1, len(SEGMENTS) + 1)])
+    liver_ml = float(counts.sum() * liver.grid.voxel_ml)
+    segments, figures, unseen = [], {}, []
+    for number, (couinaud, count) in enumerate(zip(SEGMENTS, counts, strict=True), start=1):
+        volume_ml = round(float(count * liver.grid.voxel_ml), 1)
+        share_percent = round(float(100 * count / counts.sum()), 1)
+        figures[couinaud.numeral] = {"volume_ml": volume_ml, "share_percent": share_percent}
+        if not count:
+            unseen.append(f"Segment {couinaud.numeral} was not seen.")
+        segments.append(
+            Segment(
+                name=f"Segment {couinaud.numeral}",
+                code=couinaud.code,
+                colour_rgb=couinaud.colour_rgb,
+                measurements=[
+                    Measurement(name=VOLUME, value=volume_ml, unit=MILLILITRE),
+                    Measurement(name=SHARE, value=share_percent, unit=PER_CENT),
+                ],
+                point_lps_mm=_inner_point(liver, number) if count else None,
+            )
+        )
+    warnings = [*warnings, *unseen]
+    return Findings(
+        title="Liver segments",
+        procedure=PROCEDURE,
+        site=LIVER,
+        labels=labels,
+        segments=segments,
+        remarks=[
+            *warnings,
+            f"Liver volume {liver_ml:.0f} ml, from slices {labels.grid.spacing_mm[0]:.3g} mm "
+            "apart. Volumes include tumours and vessels.",
+            "The model expects all eight segments: after a resection, its labels do not hold.",
+        ],
+        summary={"liver_volume_ml": round(liver_ml, 1), "segments": figures, "warnings": warnings},
+    )
+
+
+def _inner_point(labels: Volume, number: int) -> list[float]:
+    """The deepest voxel of the segment's widest slice. A centroid can lie outside a segment."""
+    areas = [np.count_nonzero(plane == number) for plane in labels.voxels]
+    index = int(np.argmax(areas))
+    depth = ndimage.distance_transform_edt(np.pad(labels.voxels[index] == number, 1))[1:-1, 1:-1]
+    point: list[float] = labels.grid.to_lps(
+        [index, *np.unravel_index(depth.argmax(), depth.shape)]
+    ).tolist()
+    return point

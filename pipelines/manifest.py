@@ -1,0 +1,42 @@
+"""What a model folder says about itself. Reading it does not load torch."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from dicom_io.errors import HilumError
+
+MANIFEST_FILE = "manifest.json"
+WEIGHTS_FILE = "weights.safetensors"
+CARD_FILE = "README.md"
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    pipeline: str
+    name: str
+    version: str
+    architecture: str
+    channels: list[int]
+    spacing_mm: float
+    window: list[float]  # [low, high], in the image's own units
+    labels: list[str]  # the names of classes 1, 2, ...; class 0 is the background
+    format: int = FORMAT
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST_FILE).write_text(json.dumps(asdict(self), indent=2) + "\n")
+
+    @staticmethod
+    def read(folder: Path, pipeline: str) -> "Manifest":
+        try:
+            manifest = Manifest(**json.loads((folder / MANIFEST_FILE).read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise HilumError(f"{folder} is not a model folder: {error}") from error
+        if manifest.format != FORMAT:
+            raise HilumError(
+                f"{folder} has model format {manifest.format}, and this release reads {FORMAT}."
+            )
+        if manifest.pipeline != pipeline:
+            raise HilumError(f"{folder} holds a model for {manifest.pipeline}, not {pipeline}.")
+        return manifest

@@ -1,0 +1,23 @@
+"""How the work on one series ended."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+
+class Status(StrEnum):
+    DONE = "done"  # results were written
+    SKIPPED = "skipped"  # the series is not one that the pipeline is made for
+    REFUSED = "refused"  # a result would not be trustworthy, so none was made
+    FAILED = "failed"  # a fault of ours, or of the machine
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    status: Status
+    reason: str | None = None
+    model: str | None = None  # name and version
+    files: dict[str, Path] = field(default_factory=dict)  # by kind, in the order to send them
+    summary: dict[str, Any] = field(default_factory=dict)
+    stage_seconds: dict[str, float] = field(default_factory=dict)

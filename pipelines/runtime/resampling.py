@@ -1,0 +1,74 @@
+"""Moving voxels between grids, on any device. Training and inference both go through here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dicom_io.volume import Array, Box, Grid, Volume
+
+# Work on this many source voxels at a time: it bounds memory, and stays in the CPU's cache.
+SLAB_VOXELS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """`values` (channels, slices, rows, columns) on a device, placed by `affine` as in `Grid`."""
+
+    values: Tensor
+    affine: Array
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(tuple(self.values.shape[1:]), self.affine)
+
+    def at(self, lps_mm: Tensor, mode: str = "bilinear", padding: str = "zeros") -> Tensor:
+        """Values (channels, D, H, W) at positions (D, H, W, 3)."""
+        shape = np.array(self.grid.shape)
+        to_unit = np.diag([*(2 / shape), 1.0])
+        to_unit[:3, 3] = 1 / shape - 1
+        # grid_sample counts axes in the reverse of the array's order.
+        matrix = lps_mm.new_tensor((to_unit @ np.linalg.inv(self.affine))[[2, 1, 0]])
+        unit = functional.linear(lps_mm, matrix[:, :3], matrix[:, 3])
+        values = self.values.float()
+        return functional.grid_sample(values[None], unit[None], mode, padding, False)[0]
+
+
+def positions(grid: Grid, device: torch.device) -> Tensor:
+    """(D, H, W, 3): the LPS position of every voxel."""
+    affine = torch.tensor(grid.affine[:3], dtype=torch.float32, device=device)
+    slices, rows, columns = (
+        torch.arange(size, device=device)[:, None] * affine[:, axis]
+        for axis, size in enumerate(grid.shape)
+    )
+    return (slices + affine[:, 3])[:, None, None] + (rows[:, None] + columns)
+
+
+def slabs(grid: Grid, multiple: int = 1) -> Iterator[Box]:
+    """Cut a grid into runs of whole slices, a `multiple` of them at a time."""
+    depth = multiple * max(1, SLAB_VOXELS // (multiple * grid.shape[1] * grid.shape[2]))
+    for start in range(0, grid.shape[0], depth):
+        yield (slice(start, start + depth), slice(None), slice(None))
+
+
+def condense(
+    volume: Volume, window: tuple[float, float], spacing_mm: float, device: torch.device
+) -> Field:
+    """Map `window` to 0..1, clip, and average blocks of voxels to about `spacing_mm`.
+
+    Clipping comes first, as it did for the training scans. Averaging keeps the noise of a
+    thin-slice scan from aliasing into the coarse grid.
+    """
+    low, high = window
+    grid = volume.grid
+    block = np.clip(np.round(spacing_mm / grid.spacing_mm), 1, grid.shape).astype(int)
+    parts = []
+    for box in slabs(grid, int(block[0])):
+        slab = torch.tensor(np.ascontiguousarray(volume.voxels[box]), device=device)
+        slab = slab.float().clamp_(low, high)
+        kernel = np.minimum(block, slab.shape).tolist()
+        parts.append(functional.avg_pool3d(slab[None], kernel, ceil_mode=True))
+    return Field((torch.cat(parts, dim=1) - low) / (high - low), grid.coarsened(block).affine)
