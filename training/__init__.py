@@ -1,0 +1,1 @@
+"""Data sets, synthesis, losses, the training loop and evaluation."""

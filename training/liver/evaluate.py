@@ -1,0 +1,76 @@
+"""`hilum evaluate liver`: Dice, measured on the SEG that a PACS would get."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from dicom_io.errors import HilumError
+from dicom_io.files import read_header
+from dicom_io.seg import read_seg
+from dicom_io.stack import stack_slices
+from dicom_io.synthetic import write_ct_series
+from dicom_io.volume import Array
+from pipelines.liver.anatomy import NUMERALS
+from pipelines.outcome import Status
+from pipelines.processor import Processor
+from pipelines.progress import show_progress
+from training.decathlon import Case, list_cases
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    case: str
+    segment_dice: list[float]  # NaN for a segment that neither labelling has
+    liver_dice: float
+    refusal: str | None
+
+
+def evaluate(data: Path, split: str, model: Path | None, device: str) -> list[Score]:
+    cases = list_cases(data, split)
+    processor = Processor("liver", model, device)
+    scores = []
+    with show_progress("Evaluating", len(cases)) as report:
+        for case in cases:
+            scores.append(_score(case, processor))
+            report(len(scores), case.name)
+    return scores
+
+
+def dice(first: Array, second: Array) -> float:
+    total = np.count_nonzero(first) + np.count_nonzero(second)
+    return float(2 * np.count_nonzero(first & second) / total) if total else float("nan")
+
+
+def format_scores(scores: list[Score]) -> str:
+    """A row for each case, and their mean. The background is never counted."""
+    rows = np.array([[*s.segment_dice, np.nanmean(s.segment_dice), s.liver_dice] for s in scores])
+    names = [score.case for score in scores]
+    width = max(len(name) for name in [*names, "mean"])
+    lines = ["case".ljust(width) + "".join(f"{h:>7}" for h in (*NUMERALS, "I-VIII", "liver"))]
+    for name, row in zip([*names, "mean"], [*rows, np.nanmean(rows, axis=0)], strict=True):
+        lines.append(name.ljust(width) + "".join(f"{value:7.3f}" for value in row))
+    lines += [f"{s.case} was refused, and counts as 0. {s.refusal}" for s in scores if s.refusal]
+    return "\n".join(lines)
+
+
+def _score(case: Case, processor: Processor) -> Score:
+    image, truth = case.read(len(NUMERALS))
+    found = np.zeros_like(truth.voxels)
+    with TemporaryDirectory() as folder:
+        paths = write_ct_series(image, Path(folder))
+        outcome = processor.process(paths, Path(folder))
+        if outcome.status is Status.DONE:
+            stack = stack_slices([read_header(path) for path in paths])
+            labels, _ = read_seg(outcome.files["seg"], stack)
+            # The stack is in order of position, which may be the reverse of the file's.
+            found[[header.InstanceNumber - 1 for header in stack.headers]] = labels.voxels
+        elif outcome.status is not Status.REFUSED:
+            raise HilumError(f"{case.name} could not be scored: {outcome.reason}")
+    return Score(
+        case=case.name,
+        segment_dice=[dice(found == n, truth.voxels == n) for n in range(1, len(NUMERALS) + 1)],
+        liver_dice=dice(found > 0, truth.voxels > 0),
+        refusal=outcome.reason,
+    )
