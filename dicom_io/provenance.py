@@ -7,6 +7,7 @@ from typing import Any
 import highdicom as hd
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
+from pydicom.uid import SegmentationStorage
 from pydicom.valuerep import DA, TM
 
 from dicom_io.findings import PRIVATE_SCHEME, Algorithm, Code
@@ -30,6 +31,11 @@ MAY_BE_EMPTY = (
 
 def concept(code: Code) -> hd.sr.CodedConcept:
     return hd.sr.CodedConcept(code.value, code.scheme, code.meaning)
+
+
+def load_standard_tables() -> None:
+    """highdicom reads the standard's modules at its first object, in a third of a second."""
+    hd.SOPClass(hd.UID(), hd.UID(), 1, hd.UID(), SegmentationStorage, 1, "SEG")
 
 
 def derived_uid(*parts: str) -> str:

@@ -1,6 +1,8 @@
 """Findings to a Measurement Report (TID 1500)."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, cast
 
 import highdicom as hd
 import numpy as np
@@ -20,6 +22,11 @@ from dicom_io.stack import Stack
 
 SERIES_NUMBER = 9002
 QUALITATIVE_EVALUATIONS = hd.sr.CodedConcept("C0034375", "UMLS", "Qualitative Evaluations")
+
+Group = (
+    hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations
+    | hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations
+)
 
 
 def build_sr(findings: Findings, stack: Stack, seg: Dataset, algorithm: Algorithm) -> Dataset:
@@ -51,6 +58,15 @@ def build_sr(findings: Findings, stack: Stack, seg: Dataset, algorithm: Algorith
     )
 
 
+def read_measurements(path: Path) -> dict[str, list[tuple[float, str]]]:
+    """The values and units in a report of ours, by segment."""
+    report = cast(hd.sr.MeasurementReport, hd.sr.srread(path).content)
+    return {
+        group.tracking_identifier: [(m.value, m.unit.value) for m in group.get_measurements()]
+        for group in report.get_volumetric_roi_measurement_groups()
+    }
+
+
 def _groups(
     segment: Segment,
     description: Dataset,
@@ -58,14 +74,14 @@ def _groups(
     stack: Stack,
     seg: Dataset,
     algorithm: Algorithm,
-) -> Iterator[hd.sr.MeasurementsAndQualitativeEvaluations]:
+) -> Iterator[Group]:
     """The segment's figures, then its point: a group may hold a segment or a point, not both.
 
     The Tracking UID that they share with the SEG says that all three are one thing.
     """
     if segment.point_lps_mm is None:
         return
-    identity = {
+    identity: dict[str, Any] = {
         "tracking_identifier": hd.sr.TrackingIdentifier(description.TrackingUID, segment.name),
         "finding_type": concept(segment.code),
     }

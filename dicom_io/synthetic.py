@@ -34,35 +34,31 @@ def _series_header(volume: Volume) -> Dataset:
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    image.update(
-        {
-            "SOPClassUID": CTImageStorage,
-            "StudyInstanceUID": generate_uid(),
-            "SeriesInstanceUID": generate_uid(),
-            "FrameOfReferenceUID": generate_uid(),
-            "PatientName": "Synthetic^Series",
-            "PatientID": "SYNTHETIC",
-            "Modality": "CT",
-            "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-            "SeriesNumber": 1,
-            "SeriesDescription": "Synthetic CT",
-            "ImageOrientationPatient": _decimals(np.concatenate([along_row, along_column])),
-            "PixelSpacing": _decimals(spacing_mm[1:]),
-            "SliceThickness": _decimals(spacing_mm)[0],
-            "Rows": volume.grid.shape[1],
-            "Columns": volume.grid.shape[2],
-            "SamplesPerPixel": 1,
-            "PhotometricInterpretation": "MONOCHROME2",
-            "BitsAllocated": 16,
-            "BitsStored": 16,
-            "HighBit": 15,
-            "PixelRepresentation": 1,
-            "RescaleSlope": 1,
-            "RescaleIntercept": INTERCEPT_HU,
-            "WindowCenter": 50,
-            "WindowWidth": 400,
-        }
-    )
+    image.SOPClassUID = CTImageStorage
+    image.StudyInstanceUID = generate_uid()
+    image.SeriesInstanceUID = generate_uid()
+    image.FrameOfReferenceUID = generate_uid()
+    image.PatientName = "Synthetic^Series"
+    image.PatientID = "SYNTHETIC"
+    image.Modality = "CT"
+    image.ImageType = ["ORIGINAL", "PRIMARY", "AXIAL"]
+    image.SeriesNumber = 1
+    image.SeriesDescription = "Synthetic CT"
+    image.ImageOrientationPatient = _decimals(np.concatenate([along_row, along_column]))
+    image.PixelSpacing = _decimals(spacing_mm[1:])
+    image.SliceThickness = _decimals(spacing_mm)[0]
+    image.Rows = volume.grid.shape[1]
+    image.Columns = volume.grid.shape[2]
+    image.SamplesPerPixel = 1
+    image.PhotometricInterpretation = "MONOCHROME2"
+    image.BitsAllocated = 16
+    image.BitsStored = 16
+    image.HighBit = 15
+    image.PixelRepresentation = 1
+    image.RescaleSlope = 1
+    image.RescaleIntercept = INTERCEPT_HU
+    image.WindowCenter = 50
+    image.WindowWidth = 400
     return image
 
 

@@ -1,6 +1,7 @@
 """What a model folder says about itself. Reading it does not load torch."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -23,6 +24,19 @@ class Manifest:
     window: list[float]  # [low, high], in the image's own units
     labels: list[str]  # the names of classes 1, 2, ...; class 0 is the background
     format: int = FORMAT
+
+    def __post_init__(self) -> None:
+        # Both go into results as DICOM long strings, in the source's character set.
+        for key, text in (("name", self.name), ("version", self.version)):
+            if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 ._+-]{0,63}", text):
+                raise HilumError(
+                    f"A model's {key} should be 1 to 64 of A-Z a-z 0-9 . _ + - and space, "
+                    f"not {text!r}."
+                )
+        if len(self.window) != 2 or not self.window[0] < self.window[1]:
+            raise HilumError(f"A model's window should run from low to high, not {self.window}.")
+        if not self.spacing_mm > 0:
+            raise HilumError(f"A model's spacing_mm should be positive, not {self.spacing_mm}.")
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST_FILE).write_text(json.dumps(asdict(self), indent=2) + "\n")

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+
 from dicom_io.acquisition import Acquisition
 from dicom_io.errors import HilumError, Refusal
 from dicom_io.files import read_header
 from dicom_io.findings import Algorithm
 from dicom_io.pixels import read_volume
-from dicom_io.provenance import complete_headers
+from dicom_io.provenance import complete_headers, load_standard_tables
 from dicom_io.seg import build_seg
 from dicom_io.sr import build_sr
 from dicom_io.stack import stack_slices
@@ -39,6 +41,13 @@ class Processor:
             raise HilumError(f"The labels of {model} should be {', '.join(self.pipeline.labels)}.")
         self.algorithm = Algorithm(
             name=manifest.name, version=manifest.version, weights_sha256=self.model.weights_sha256
+        )
+
+    def warm_up(self) -> None:
+        """Load now what the first series would otherwise wait for."""
+        load_standard_tables()
+        self.model.logits(
+            torch.zeros(1, *[self.model.network.stride] * 3, device=self.model.device)
         )
 
     def process(self, paths: Sequence[Path], out: Path) -> Outcome:

@@ -109,7 +109,7 @@ def _as_matrix(kernel: Tensor) -> Tensor:
 def _has_bfloat16(device: torch.device) -> bool:
     """Without hardware support, bfloat16 is many times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

@@ -1,0 +1,1 @@
+"""Configuration, receiving, job state, scheduling, delivery and the command line."""

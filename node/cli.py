@@ -1,0 +1,135 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import logging
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from dicom_io.errors import HilumError
+
+app = typer.Typer(
+    help="A DICOM node that returns the Couinaud segments of a liver CT. For research only.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+train = typer.Typer(help="Train a model on your own data.", no_args_is_help=True)
+evaluate = typer.Typer(help="Measure a model on labelled scans.", no_args_is_help=True)
+app.add_typer(train, name="train")
+app.add_typer(evaluate, name="evaluate")
+
+Data = Annotated[Path, Argument(help="A folder with imagesTr, labelsTr and cases.csv.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+ModelFolder = Annotated[Path | None, Option(help="A model folder, in place of the bundled one.")]
+
+
+@app.callback()
+def set_up() -> None:
+    from dicom_io.files import silence_libraries
+
+    silence_libraries()
+
+
+@app.command()
+def serve(config: Annotated[Path, Option(help="The configuration.")] = Path("config.toml")) -> None:
+    """Run the node until SIGTERM or Ctrl-C."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("node").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from node.config import load_config
+        from node.service import running_node
+
+        with running_node(load_config(config)):
+            while True:
+                time.sleep(1)
+    except KeyboardInterrupt:
+        logging.getLogger("node").info("Stopped.")
+
+
+@app.command()
+def run(
+    folder: Annotated[Path, Argument(metavar="INPUT", help="A folder of DICOM, at any depth.")],
+    out: Annotated[Path, Option(help="Where the results and results.json go.")],
+    pipeline: Annotated[str | None, Option(help="Only this pipeline.")] = None,
+    model: ModelFolder = None,
+    device: Device = "auto",
+    overlay: Annotated[bool, Option("--overlay", help="Also draw each result as a PNG.")] = False,
+    keep_empty_frames: Annotated[
+        bool, Option("--keep-empty-frames", help="Give each segment a frame on every slice.")
+    ] = False,
+) -> None:
+    """Do the node's work on a folder, with no network."""
+    from dicom_io.files import find_series
+
+    series = find_series(folder)
+
+    from node.batch import run_series
+    from pipelines.catalogue import pipeline_names
+    from pipelines.outcome import Status
+    from pipelines.processor import Processor
+
+    names = [pipeline] if pipeline else pipeline_names()
+    processors = {name: Processor(name, model, device, keep_empty_frames) for name in names}
+    entries = run_series(series, out, processors, overlay)
+    for entry in entries:
+        detail = entry["reason"] or ", ".join(str(out / path) for path in entry["files"].values())
+        line = f"Series {entry['series_instance_uid']!r} {entry['status']}: {detail}"
+        typer.echo(line, err=entry["status"] in (Status.REFUSED, Status.FAILED))
+    statuses = {entry["status"] for entry in entries}
+    if Status.DONE not in statuses or Status.FAILED in statuses:
+        raise typer.Exit(1)
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(help="Where the results go.")] = Path("demo-output")) -> None:
+    """Send a generated study through a node and back to a stand-in PACS, on loopback."""
+    from node.demo import run_demo
+
+    for line in run_demo(out):
+        typer.echo(line)
+
+
+@train.command("liver")
+def train_liver(
+    data: Data,
+    out: Annotated[Path, Option(help="The model folder to write.")],
+    steps: Annotated[int, Option(min=1, help="Batches of two patches.")] = 6000,
+    window: Annotated[tuple[float, float], Option(help="The HU that the model sees.")] = (-40, 160),
+    name: Annotated[str, Option(help="The model's name in its results.")] = "site-liver",
+    version: Annotated[str, Option(help="The model's version in its results.")] = "1",
+    seed: Annotated[int, Option(min=0)] = 0,
+    device: Device = "auto",
+) -> None:
+    """Train on the `train` cases. Run it again to resume."""
+    from training.liver import recipe
+    from training.liver.train import train
+
+    manifest = recipe.liver_manifest(name, version, window)
+    train(data, out, manifest, recipe.liver_schedule(steps, seed), device)
+    typer.echo(f"The model is in {out}.")
+
+
+@evaluate.command("liver")
+def evaluate_liver(
+    data: Data,
+    model: ModelFolder = None,
+    split: Annotated[str, Option(help="val or train.")] = "val",
+    device: Device = "auto",
+) -> None:
+    """Print the Dice of each segment and of the whole liver, from the written SEG."""
+    from training.liver.evaluate import evaluate, format_scores
+
+    typer.echo(format_scores(evaluate(data, split, model, device)))
+
+
+def main() -> None:
+    try:
+        app()
+    except (HilumError, OSError) as error:
+        sys.exit(f"Error: {error}")

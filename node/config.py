@@ -1,0 +1,152 @@
+"""`config.toml`, read and checked."""
+
+import string
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from dicom_io.errors import HilumError
+from pipelines.catalogue import RESERVED_NAMES, pipeline_names
+
+LARGEST_FILE_BYTES = 2**20
+
+
+def _ae_title(title: str) -> str:
+    title = title.strip()
+    if not (0 < len(title) <= 16 and title.isascii() and title.isprintable()) or "\\" in title:
+        raise ValueError("should be 1 to 16 ASCII characters, with no backslash")
+    return title
+
+
+def _host(host: str) -> str:
+    labels = host.removesuffix(".").split(".")
+    if not all(0 < len(label) < 64 for label in labels) or not set(host) <= set(HOST_CHARACTERS):
+        raise ValueError("should be a host name or an IP address")
+    return host
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    """A service's working directory is anyone's guess, so paths start from the file."""
+    assert isinstance(info.context, Path)
+    return (info.context / path.expanduser()).resolve()
+
+
+HOST_CHARACTERS = string.ascii_letters + string.digits + ".-_:"
+AeTitle = Annotated[str, AfterValidator(_ae_title)]
+Host = Annotated[str, AfterValidator(_host)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Location = Annotated[Path, Field(strict=False), AfterValidator(_beside_the_file)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class NodeSettings(Table):
+    ae_title: AeTitle = "HILUM"
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    data_dir: Location = Field(Path("data"), validate_default=True)
+    quiet_seconds: float = Field(10, gt=0, le=86400)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class WebSettings(Table):
+    port: Port = 8080
+    token_file: Location
+
+
+class Peer(Table):
+    ae_title: AeTitle
+    host: Host
+    port: Port | None = None  # a peer that only sends needs none
+
+
+class Route(Table):
+    pipeline: str
+    deliver_to: list[str] = Field(min_length=1)
+    model: Location | None = None
+    keep_empty_frames: bool = False
+
+    @field_validator("pipeline")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in (*pipeline_names(), *RESERVED_NAMES):
+            raise ValueError(f"should be {' or '.join(map(repr, pipeline_names()))}")
+        return name
+
+
+class Config(Table):
+    node: NodeSettings = Field({}, validate_default=True)
+    web: WebSettings | None = None
+    peers: dict[str, Peer] = Field(min_length=1)
+    routes: list[Route] = Field(min_length=1)
+
+    @property
+    def active_routes(self) -> dict[str, Route]:
+        """By pipeline."""
+        return {r.pipeline: r for r in self.routes if r.pipeline not in RESERVED_NAMES}
+
+    @model_validator(mode="after")
+    def _routes_can_deliver(self) -> Self:
+        for number, route in enumerate(self.routes, start=1):
+            if any(route.pipeline == other.pipeline for other in self.routes[: number - 1]):
+                raise ValueError(
+                    f"routes[{number}].pipeline should not repeat {route.pipeline!r}: "
+                    "list all its peers in one deliver_to"
+                )
+            for name in route.deliver_to:
+                if name not in self.peers:
+                    raise ValueError(
+                        f"routes[{number}].deliver_to should name one of the peers "
+                        f"({', '.join(self.peers)}), not {name!r}"
+                    )
+                if self.peers[name].port is None:
+                    raise ValueError(f"peers.{name}.port should be set, since results go there")
+        return self
+
+
+def load_config(path: Path) -> Config:
+    try:
+        if path.stat().st_size > LARGEST_FILE_BYTES:
+            raise HilumError(f"{path} is over 1 MiB, which no configuration is.")
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Config.model_validate(tables, context=path.parent)
+    except OSError as error:
+        raise HilumError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise HilumError(f"{path} should be saved as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise HilumError(f"{path} is not valid TOML: {error}.") from error
+    except ValidationError as error:
+        raise HilumError(f"{path}: {'; '.join(map(_explain, error.errors()))}.") from error
+
+
+def _explain(error: ErrorDetails) -> str:
+    parts = (f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+    key = "".join(parts).removeprefix(".")
+    rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    match error["type"]:
+        case "missing":
+            return f"{key} should be set"
+        case "extra_forbidden":
+            return f"{key} is not a known key"
+        case "too_short":
+            return f"{key} should have at least one entry"
+        case "model_type" | "dict_type":
+            rule = "should be a table"
+        case "path_type":
+            rule = "should be a path in quotes"
+    return f"{key} {rule}, not {error['input']!r}" if key else rule

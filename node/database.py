@@ -1,0 +1,48 @@
+"""The SQLite file, opened and brought up to date."""
+
+import sqlite3
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config as AlembicConfig
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.exc import DatabaseError
+from sqlalchemy.orm import Session, sessionmaker
+
+from dicom_io.errors import HilumError
+
+Database = sessionmaker[Session]
+BUSY_SECONDS = 30
+
+
+def open_database(path: Path) -> Database:
+    """Use it as `with database.begin() as session`."""
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": BUSY_SECONDS, "isolation_level": None},
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _set_up)
+    event.listen(engine, "begin", _begin)
+    migrations = AlembicConfig()
+    migrations.set_main_option("script_location", "node:migrations")
+    try:
+        with engine.begin() as connection:
+            migrations.attributes["connection"] = connection
+            command.upgrade(migrations, "head")
+    except DatabaseError as error:
+        raise HilumError(f"{path} cannot be opened: {error.orig}.") from error
+    except CommandError as error:
+        raise HilumError(f"{path} is from a later release of Hilum. Upgrade.") from error
+    return sessionmaker(engine, expire_on_commit=False)
+
+
+def _set_up(connection: sqlite3.Connection, _: object) -> None:
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin(connection: Connection) -> None:
+    """Take the write lock at once: SQLite fails a reader that asks for it later, unqueued."""
+    connection.exec_driver_sql("BEGIN IMMEDIATE")

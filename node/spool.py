@@ -1,0 +1,87 @@
+"""The data folder: received files, results and the database."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dicom_io.errors import HilumError
+
+
+def name_for(uid: str) -> str:
+    """A sender's text never becomes a path."""
+    return hashlib.sha256(uid.encode()).hexdigest()[:32]
+
+
+def sync(path: Path) -> None:
+    """Flush a file's content, or a folder's entries, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Spool:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.database = root / "hilum.sqlite"
+        self._received = root / "received"
+        self._results = root / "results"
+        self._partial = root / "partial"
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Make the folders, and keep any other node out of them."""
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self.root / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise HilumError(f"Another node is using {self.root}.") from error
+            shutil.rmtree(self._partial, ignore_errors=True)
+            for folder in (self._received, self._results, self._partial):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            self.database.touch(mode=0o600)
+            sync(self.root)
+            sync(self.root.parent)
+            yield
+
+    def holds(self, series_uid: str, instance_uid: str, content: bytes) -> bool:
+        path = self._instance(series_uid, instance_uid)
+        return path.exists() and path.read_bytes() == content
+
+    def make_room(self, series_uid: str) -> None:
+        self._series(series_uid).mkdir(exist_ok=True)
+        sync(self._received)
+
+    def store(self, series_uid: str, instance_uid: str, content: bytes) -> None:
+        """On return, the file is on the disk, whole. It is never there in part."""
+        path = self._instance(series_uid, instance_uid)
+        descriptor, name = tempfile.mkstemp(dir=self._partial)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(descriptor)
+            Path(name).replace(path)
+        except OSError:
+            Path(name).unlink(missing_ok=True)
+            raise
+        sync(path.parent)
+
+    def files_of(self, series_uid: str) -> list[Path]:
+        return sorted(self._series(series_uid).glob("*.dcm"))
+
+    def results_of(self, job_id: int) -> Path:
+        return self._results / str(job_id)
+
+    def _series(self, series_uid: str) -> Path:
+        return self._received / name_for(series_uid)
+
+    def _instance(self, series_uid: str, instance_uid: str) -> Path:
+        return self._series(series_uid) / f"{name_for(instance_uid)}.dcm"

@@ -1,0 +1,53 @@
+"""Work that the scheduler repeats, and that an event can start at once."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from threading import Event, Lock
+
+from apscheduler.schedulers.base import BaseScheduler
+
+INTERVAL_SECONDS = 1
+
+
+class Sweep:
+    def __init__(
+        self, scheduler: BaseScheduler, name: str, step: Callable[[], bool], stopping: Event
+    ) -> None:
+        """`step` is called until it says that it found nothing to do, by one thread at a time."""
+        self._scheduler = scheduler
+        self._name = name
+        self._step = step
+        self._stopping = stopping
+        self._wanted = Event()
+        self._busy = Lock()
+        self.wakes: list[Sweep] = []  # the sweeps that its work makes work for
+        self._add(name, "interval", seconds=INTERVAL_SECONDS)
+
+    def wake(self, delay_seconds: float = 0) -> None:
+        run_date = datetime.now(UTC) + timedelta(seconds=delay_seconds)
+        self._add(f"{self._name}, woken", "date", run_date=run_date)
+
+    def _add(self, name: str, trigger: str, **when: object) -> None:
+        # A second instance only leaves word for the one at work, so no wake is lost.
+        self._scheduler.add_job(
+            self._run,
+            trigger,
+            id=name,
+            name=name,
+            replace_existing=True,
+            max_instances=2,
+            coalesce=True,
+            misfire_grace_time=None,
+            **when,
+        )
+
+    def _run(self) -> None:
+        self._wanted.set()
+        while self._wanted.is_set() and self._busy.acquire(blocking=False):
+            try:
+                self._wanted.clear()
+                while not self._stopping.is_set() and self._step():
+                    for sweep in self.wakes:
+                        sweep.wake()
+            finally:
+                self._busy.release()
