@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydicom import Dataset, dcmread
 from pydicom.misc import is_dicom
+from pydicom.tag import Tag
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from dicom_io.errors import HilumError, Refusal
@@ -33,6 +34,8 @@ def read_header(path: Path) -> Dataset:
         header = dcmread(path, defer_size=LARGEST_HEADER_VALUE_BYTES)
         is_index = header.file_meta.get("MediaStorageSOPClassUID") == MediaStorageDirectoryStorage
         identified = header.get("SOPInstanceUID") and header.get("SeriesInstanceUID")
+        # If nothing follows the series' UID, the file may end in the middle of it.
+        identified = identified and max(header.keys()) > Tag("SeriesInstanceUID")
     except Exception as error:  # pydicom raises a dozen kinds on a broken file
         raise damaged(path) from error
     if not (identified or is_index):

@@ -59,9 +59,15 @@ def complete_headers(stack: Stack) -> None:
             first[keyword].value = None
     if first.PatientSex not in ("M", "F", "O"):
         first.PatientSex = None
-    if not first.get("FrameOfReferenceUID"):
-        for header in stack.headers:
-            header.FrameOfReferenceUID = derived_uid("frame", header.SeriesInstanceUID)
+    frame_uid = first.get("FrameOfReferenceUID") or derived_uid("frame", first.SeriesInstanceUID)
+    for header in stack.headers:
+        header.FrameOfReferenceUID = frame_uid
+        # highdicom allows no rounding jitter between slices.
+        header["ImageOrientationPatient"] = first["ImageOrientationPatient"]
+    # Readers space a SEG's frames by these. highdicom copies them, whatever it is told.
+    _, row_mm, column_mm = stack.grid.spacing_mm
+    step_mm = stack.grid.voxel_ml * 1000 / (row_mm * column_mm)
+    first.SliceThickness = first.SpacingBetweenSlices = f"{step_mm:.8g}"
 
 
 def series_arguments(title: str, number: int, algorithm: Algorithm) -> dict[str, Any]:
@@ -85,7 +91,15 @@ def series_arguments(title: str, number: int, algorithm: Algorithm) -> dict[str,
         "software_versions": version("hilum"),
         "device_serial_number": algorithm.weights_sha256[:16],
         "contributing_equipment": [model],
+        "specific_character_set": None,
     }
+
+
+def in_character_set_of(stack: Stack, result: Dataset) -> Dataset:
+    """The PACS must see the same name. highdicom rejects the usual way to declare Japanese."""
+    if character_set := stack.headers[0].get("SpecificCharacterSet"):
+        result.SpecificCharacterSet = character_set
+    return result
 
 
 def private_scheme() -> Dataset:

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import highdicom as hd
 import numpy as np
-from pydicom import dcmread
-from pydicom.pixels import iter_pixels
+from pydicom import Dataset, dcmread
 from pydicom.sr.codedict import codes
 
 from dicom_io.findings import Algorithm, Findings
-from dicom_io.provenance import NOTICE, concept, series_arguments
+from dicom_io.provenance import NOTICE, concept, in_character_set_of, series_arguments
 from dicom_io.stack import Stack
 from dicom_io.volume import Volume
 
@@ -18,7 +17,7 @@ SERIES_NUMBER = 9001
 
 def build_seg(
     findings: Findings, stack: Stack, algorithm: Algorithm, *, keep_empty_frames: bool = False
-) -> hd.seg.Segmentation:
+) -> Dataset:
     identification = hd.AlgorithmIdentificationSequence(
         algorithm.name, codes.cid7162.ArtificialIntelligence, algorithm.version
     )
@@ -42,20 +41,21 @@ def build_seg(
         pixel_array=findings.labels.voxels,
         segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
         segment_descriptions=descriptions,
-        pixel_measures=_pixel_measures(stack),
         omit_empty_frames=not keep_empty_frames,
         content_label="HILUM",
         content_description=NOTICE,
         **series_arguments(findings.title, SERIES_NUMBER, algorithm),
     )
-    return seg
+    return in_character_set_of(stack, seg)
 
 
 def read_seg(path: Path, stack: Stack) -> tuple[Volume, list[tuple[str, tuple[int, int, int]]]]:
     """A SEG that lies on `stack`: its labels, and the name and colour of each segment."""
     seg = dcmread(path)
     labels = np.zeros(stack.grid.shape, np.uint8)
-    for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, iter_pixels(seg), strict=True):
+    # pydicom cannot take single frames from bits that do not end on a byte.
+    frames = seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
+    for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, frames, strict=True):
         index = stack.grid.to_index(frame.PlanePositionSequence[0].ImagePositionPatient)
         number = frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber
         labels[round(index[0])][pixels > 0] = number
@@ -69,10 +69,3 @@ def read_seg(path: Path, stack: Stack) -> tuple[Volume, list[tuple[str, tuple[in
         for segment in seg.SegmentSequence
     ]
     return Volume(labels, stack.grid.affine), legend
-
-
-def _pixel_measures(stack: Stack) -> hd.PixelMeasuresSequence:
-    """Readers space a SEG's frames by these, so they come from the positions, not the headers."""
-    _, row_mm, column_mm = stack.grid.spacing_mm
-    step_mm = round(stack.grid.voxel_ml * 1000 / (row_mm * column_mm), 6)
-    return hd.PixelMeasuresSequence(stack.headers[0].PixelSpacing, step_mm, step_mm)

@@ -15,6 +15,7 @@ from dicom_io.provenance import (
     NOTICE,
     concept,
     device_uid,
+    in_character_set_of,
     private_scheme,
     series_arguments,
 )
@@ -49,20 +50,21 @@ def build_sr(findings: Findings, stack: Stack, seg: Dataset, algorithm: Algorith
         ],
     )
     report[0].ContentSequence.append(_remarks([*findings.remarks, NOTICE]))
-    return hd.sr.ComprehensiveSR(
+    sr = hd.sr.ComprehensiveSR(
         evidence=[*stack.headers, seg],
         content=report[0],
         is_complete=True,
         coding_schemes=[private_scheme()],
         **series_arguments(f"{findings.title} report", SERIES_NUMBER, algorithm),
     )
+    return in_character_set_of(stack, sr)
 
 
 def read_measurements(path: Path) -> dict[str, list[tuple[float, str]]]:
     """The values and units in a report of ours, by segment."""
     report = cast(hd.sr.MeasurementReport, hd.sr.srread(path).content)
     return {
-        group.tracking_identifier: [(m.value, m.unit.value) for m in group.get_measurements()]
+        str(group.tracking_identifier): [(m.value, m.unit.value) for m in group.get_measurements()]
         for group in report.get_volumetric_roi_measurement_groups()
     }
 

@@ -67,7 +67,7 @@ class Grid:
     def axial(centre_mm: ArrayLike, shape: tuple[int, ...], spacing_mm: ArrayLike) -> "Grid":
         """A grid whose slices run to the head, rows to the back and columns to the left."""
         affine = np.eye(4)
-        affine[:3, :3] = np.eye(3)[::-1] * spacing_mm
+        affine[:3, :3] = np.eye(3)[::-1] * np.asarray(spacing_mm)
         affine[:3, 3] = centre_mm - affine[:3, :3] @ ((np.array(shape) - 1) / 2)
         return Grid(shape, affine)
 
@@ -89,6 +89,6 @@ class Volume:
 
 def bounding_box(mask: Array) -> Box:
     """The smallest box that holds every non-zero voxel. There must be one."""
-    plane = mask.any(axis=0)
+    plane = np.asarray(mask.any(axis=0))
     profiles = (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))
     return tuple(slice(int(hit[0]), int(hit[-1]) + 1) for hit in map(np.flatnonzero, profiles))

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.markup import escape
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
 LOG_EVERY_SECONDS = 10
 
@@ -15,14 +14,15 @@ LOG_EVERY_SECONDS = 10
 def show_progress(title: str, total: int) -> Iterator[Callable[[int, str], None]]:
     """Yields a function that takes the number done and a remark."""
     console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), "{task.fields[remark]}")
+    remarks = TextColumn("{task.fields[remark]}", markup=False)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), remarks)
     logged_at = time.monotonic()
     with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
         task = progress.add_task(title, total=total, remark="")
 
         def report(done: int, remark: str) -> None:
             nonlocal logged_at
-            progress.update(task, completed=done, remark=escape(remark))
+            progress.update(task, completed=done, remark=remark)
             if not console.is_terminal and time.monotonic() - logged_at > LOG_EVERY_SECONDS:
                 console.print(f"{title} {done}/{total} {remark}", markup=False)
                 logged_at = time.monotonic()

@@ -11,6 +11,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from dicom_io.errors import HilumError
+
 CHECKPOINT_SECONDS = 60
 WARM_UP_STEPS = 50
 # Statistics from a batch of two are noisy. The last steps use the running ones, as inference does.
@@ -91,6 +93,8 @@ def fit(
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
             output = network(images.contiguous(memory_format=torch.channels_last_3d))
         loss = loss_of(output.float(), targets)
+        if not loss.isfinite():
+            raise HilumError(f"Training diverged at step {step + 1}. Try another seed.")
         network.zero_grad()
         torch.autograd.backward(loss)
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)

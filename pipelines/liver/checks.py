@@ -15,8 +15,10 @@ PLAUSIBLE_ML = (400, 8000)
 MIN_CONFIDENCE = 0.83
 MIN_SEGMENTS = 6
 # The dome is flat, so a wide cut there loses as little liver as a narrow one at the tip.
-MAX_CUT_CM2 = {"top": 75, "bottom": 40, "side": 40}
+MAX_CUT_CM2 = {"top": 100, "bottom": 45, "side": 40}
 NOTED_CUT_CM2 = 3
+# The network sees nothing beyond the scan, and its labels fade just short of the edge.
+EDGE_MM = 5
 OUTSIDE_THE_FIELD_HU = -990
 
 
@@ -74,11 +76,13 @@ def _cut_areas_cm2(labels: Volume, scan: Volume) -> dict[str, float]:
     areas = dict.fromkeys(MAX_CUT_CM2, 0.0)
     grid = labels.grid
     for axis, spacing_mm in enumerate(grid.spacing_mm):
-        for end, outward in ((0, -1), (-1, 1)):
+        planes = np.moveaxis(labels.voxels, axis, 0)
+        depth = max(round(EDGE_MM / spacing_mm), 1)
+        for outermost, outward in ((planes[:depth], -1), (planes[-depth:], 1)):
             rise = outward * grid.affine[2, axis] / spacing_mm
             edge = "side" if abs(rise) < 0.7 else "top" if rise > 0 else "bottom"
-            face = np.moveaxis(labels.voxels, axis, 0)[end]
-            areas[edge] += np.count_nonzero(face) * grid.voxel_ml / (spacing_mm / 10)
+            widest = np.count_nonzero(outermost, axis=(1, 2)).max()
+            areas[edge] += widest * grid.voxel_ml / (spacing_mm / 10)
     areas["side"] = max(areas["side"], _cut_by_circle_cm2(labels, scan))
     return areas
 
@@ -95,5 +99,5 @@ def _cut_by_circle_cm2(labels: Volume, scan: Volume) -> float:
         rows, columns = np.clip(indices.round(), 0, size - 1).astype(int).T
         return volume.voxels[:, rows, columns]
 
-    cut = (ring(labels, -6) > 0) & (ring(scan, 3) < OUTSIDE_THE_FIELD_HU)
+    cut = (ring(labels, -EDGE_MM) > 0) & (ring(scan, 3) < OUTSIDE_THE_FIELD_HU)
     return float(cut.mean(axis=1).sum() * np.pi * (size * pixel_mm).mean() * step_mm / 100)

@@ -32,7 +32,7 @@ def build_network(manifest: Manifest, device: torch.device) -> UNet:
     if manifest.architecture != "unet":
         raise HilumError(f"The architecture should be unet, not {manifest.architecture!r}.")
     network = UNet(manifest.channels, len(manifest.labels) + 1)
-    return network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload,no-any-return]
+    return network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
 
 def save_model(folder: Path, manifest: Manifest, weights: dict[str, Tensor]) -> None:

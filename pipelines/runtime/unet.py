@@ -18,7 +18,7 @@ class Layer(nn.Sequential):
 
 class Residual(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
+        return input + super().forward(input)  # type: ignore[no-untyped-call]
 
 
 class UNet(nn.Module):
@@ -55,7 +55,9 @@ class UNet(nn.Module):
         """Merge each normalisation into its convolution. The network can then only infer."""
         for layer in self.eval().modules():
             if isinstance(layer, Layer):
-                layer[0], layer[1] = fuse_conv_bn_eval(layer[0], layer[1]), nn.Identity()
+                convolution, norm, _ = layer
+                assert isinstance(convolution, nn.Conv3d) and isinstance(norm, nn.BatchNorm3d)
+                layer[0], layer[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
 
 
 def _block(channels: int) -> nn.Module:

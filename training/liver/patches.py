@@ -15,6 +15,7 @@ from pipelines.runtime.resampling import positions
 from training.cache import Example
 from training.liver.appearance import draw_head, smooth_noise, vary_appearance
 
+# Keep the coarsest level wider than a kernel: on a CPU, bfloat16 gradients go wrong below that.
 PATCH_SHAPE = (64, 80, 80)
 BATCH_SIZE = 2
 SHARE_ON_LIVER = 0.88

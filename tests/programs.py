@@ -1,0 +1,153 @@
+"""Hilum's own command and other people's DICOM software, run as real processes."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dicom_io.nifti import read_nifti
+from node.stand_in import LOOPBACK, free_port
+
+# DCMTK comes before the environment, where pynetdicom installs a storescu of its own.
+SEARCH_PATH = os.pathsep.join(["/usr/bin", "/usr/sbin", str(Path(sys.executable).parent)])
+HILUM = str(Path(sys.executable).with_name("hilum"))
+ENVIRONMENT = os.environ | {"TCP_NODELAY": "1"}
+
+
+def program(name):
+    path = shutil.which(name, path=SEARCH_PATH + os.pathsep + os.environ["PATH"])
+    if path is None or (name.endswith("scu") and Path(path).parent == Path(HILUM).parent):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def call(*command, check=False, env=ENVIRONMENT):
+    arguments = [str(part) for part in command]
+    return subprocess.run(
+        arguments,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env=env,
+        check=check,
+        timeout=300,
+    )
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return value
+
+
+def storescu(port, *paths, calling="PACS", called="HILUM", options=()):
+    titles = ("-aet", calling, "-aec", called)
+    return call(program("storescu"), *titles, *options, "+sd", "+r", LOOPBACK, port, *paths)
+
+
+def dciodvfy_errors(path):
+    report = call(program("dciodvfy"), path).stderr.splitlines()
+    assert {"Segmentation", "ComprehensiveSR"} & set(report), report
+    return [line for line in report if "Error" in line]
+
+
+def points_by_dcmqi(seg, folder):
+    """For each segment that is not empty, the patient coordinates of its voxels."""
+    folder.mkdir()
+    converter = program("segimage2itkimage")
+    call(converter, "--inputDICOM", seg, "--outputDirectory", folder, "-t", "nii", check=True)
+    points = {}
+    for path in folder.glob("*.nii.gz"):
+        labels = read_nifti(path)
+        for number in np.unique(labels.voxels[labels.voxels > 0]):
+            points[int(number)] = labels.grid.to_lps(np.argwhere(labels.voxels == number))
+    return points
+
+
+class Node:
+    """`hilum serve`, with one peer called PACS."""
+
+    def __init__(self, folder, pacs_port, quiet_seconds=0.5):
+        self.port = free_port()
+        self.data = folder / "data"
+        self.config = folder / "config.toml"
+        self.config.write_text(
+            f"[node]\nport = {self.port}\nquiet_seconds = {quiet_seconds}\n"
+            f'[peers.pacs]\nae_title = "PACS"\nhost = "{LOOPBACK}"\nport = {pacs_port}\n'
+            '[[routes]]\npipeline = "liver"\ndeliver_to = ["pacs"]\n'
+        )
+        self._log = folder / "node.log"
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @contextmanager
+    def running(self):
+        with self._log.open("w") as log:
+            command = [HILUM, "serve", "--config", self.config]
+            self.process = subprocess.Popen(command, stderr=log, start_new_session=True)
+        try:
+            wait_for(lambda: "is ready" in self.log or self.process.poll() is not None)
+            assert "is ready" in self.log, self.log
+            yield self
+        finally:
+            self.process.kill()
+            self.process.wait()
+
+    def rows(self, table):
+        with closing(sqlite3.connect(self.data / "hilum.sqlite", timeout=30)) as connection:
+            connection.row_factory = sqlite3.Row
+            return [dict(row) for row in connection.execute(f"SELECT * FROM {table} ORDER BY id")]
+
+    def finished_jobs(self):
+        return [job for job in self.rows("jobs") if job["finished_at"]]
+
+    def worker_pid(self):
+        listing = call("ps", "-o", "pid=,args=", "-ww", "--ppid", self.process.pid).stdout
+        return next(int(line.split()[0]) for line in listing.splitlines() if "spawn_main" in line)
+
+
+class Orthanc:
+    def __init__(self, folder):
+        self.port, self._http_port, self._folder = free_port(), free_port(), folder
+
+    def get(self, path):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{LOOPBACK}:{self._http_port}{path}") as response:
+            return response.read()
+
+    def json(self, path):
+        return json.loads(self.get(path))
+
+    @contextmanager
+    def running(self):
+        self._folder.mkdir()
+        settings = {
+            "DicomAet": "PACS",
+            "DicomPort": self.port,
+            "HttpPort": self._http_port,
+            "StorageDirectory": str(self._folder),
+            "RemoteAccessAllowed": False,
+        }
+        config, log = self._folder / "orthanc.json", self._folder / "orthanc.log"
+        config.write_text(json.dumps(settings))
+        with log.open("w") as stream:
+            process = subprocess.Popen([program("Orthanc"), config], stderr=stream, env=ENVIRONMENT)
+        try:
+            wait_for(lambda: "Orthanc has started" in log.read_text())
+            yield self
+        finally:
+            process.kill()
+            process.wait()

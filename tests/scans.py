@@ -1,0 +1,58 @@
+"""Small scans with known geometry, and findings on them."""
+
+import numpy as np
+from pydicom import dcmread
+from scipy.spatial.transform import Rotation
+
+from dicom_io.files import read_header
+from dicom_io.pixels import read_volume
+from dicom_io.stack import stack_slices
+from dicom_io.volume import Volume
+
+
+def oblique_volume(seed):
+    """Any orientation and handedness, with no two axes alike in size or spacing."""
+    rng = np.random.default_rng(seed)
+    affine = np.eye(4)
+    spacing_mm = rng.uniform((2, 0.5, 1.1), (5, 0.9, 1.6)) * (rng.choice([-1, 1]), 1, 1)
+    affine[:3, :3] = Rotation.random(random_state=rng).as_matrix() * spacing_mm
+    affine[:3, 3] = rng.uniform(-300, 300, 3)
+    shape = rng.integers((9, 17, 26), (14, 24, 33))
+    return Volume(rng.integers(-1000, 1000, shape).astype(np.int16), affine)
+
+
+def read(paths):
+    stack = stack_slices([read_header(path) for path in paths])
+    return stack, read_volume(stack)
+
+
+def edit(paths, **attributes):
+    """Set attributes in files. None deletes one."""
+    for path in paths:
+        dataset = dcmread(path)
+        for keyword, value in attributes.items():
+            if value is None:
+                dataset.pop(keyword, None)
+            else:
+                setattr(dataset, keyword, value)
+        dataset.save_as(path)
+
+
+def value_at(volume, lps_mm):
+    """The voxels at positions that must be voxel centres."""
+    indices = volume.grid.to_index(lps_mm)
+    np.testing.assert_allclose(indices, indices.round(), atol=0.01)
+    assert indices.round().min() >= 0
+    return volume.voxels[tuple(indices.round().astype(int).T)]
+
+
+def all_positions(volume):
+    return volume.grid.to_lps(np.indices(volume.grid.shape).reshape(3, -1).T)
+
+
+def position_in(dataset, row, column):
+    """PS3.3 equation C.7.6.2.1-1, written out, so that no test rests on Hilum's own affine."""
+    cosines = np.array(dataset.ImageOrientationPatient, float)
+    between_rows, between_columns = map(float, dataset.PixelSpacing)
+    origin = np.array(dataset.ImagePositionPatient, float)
+    return origin + cosines[:3] * between_columns * column + cosines[3:] * between_rows * row

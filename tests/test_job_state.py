@@ -1,0 +1,166 @@
+"""Intake, jobs and the outbox on a real database, driven step by step."""
+
+import os
+import random
+import sqlite3
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import select
+
+from dicom_io.errors import HilumError
+from node.config import Route
+from node.database import open_database
+from node.intake import Instance, Intake
+from node.jobs import Jobs
+from node.outbox import retry_delay_seconds
+from node.records import Delivery, Job, Record
+from node.spool import Spool
+from pipelines.outcome import Outcome, Status
+
+CONNECTION = threading.main_thread()
+
+
+class ListingWorker:
+    """Its result is the content of the files that it was given."""
+
+    def __init__(self):
+        self.meanwhile = lambda: None
+
+    def process(self, pipeline, paths, out):
+        content = b" ".join(sorted(path.read_bytes() for path in paths))
+        if failure := self.meanwhile():
+            return failure
+        out.mkdir(exist_ok=True)
+        (out / "seg").write_bytes(content)
+        return Outcome(status=Status.DONE, files={"seg": out / "seg"})
+
+
+class Parts:
+    def __init__(self, spool):
+        self.spool, self.worker = spool, ListingWorker()
+        self.database = open_database(spool.database)
+        self.restart()
+
+    def restart(self):
+        routes = {"liver": Route(pipeline="liver", deliver_to=["pacs"])}
+        self.intake = Intake(self.database, self.spool, routes, quiet_seconds=0)
+        self.jobs = Jobs(self.database, self.spool, routes, self.worker, threading.Event())
+
+    def send(self, series, instance, content):
+        self.intake.accept(
+            Instance(
+                study_uid="1", series_uid=series, instance_uid=instance, sender="A", content=content
+            ),
+            CONNECTION,
+        )
+
+    def settle(self):
+        self.intake.hang_up(CONNECTION)
+        self.intake.queue_quiet_series()
+        while self.jobs.run_next():
+            pass
+
+    def all(self, table):
+        with self.database.begin() as session:
+            return session.scalars(select(table).order_by(table.id)).all()
+
+
+@pytest.fixture
+def parts(tmp_path):
+    spool = Spool(tmp_path / "data")
+    with spool.claim():
+        yield Parts(spool)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_whatever_the_order_of_events_each_series_ends_with_a_result_of_all_its_slices(parts, seed):
+    rng, sent = random.Random(seed), {}
+
+    def send():
+        series, instance = rng.choice("ab"), rng.choice("123")
+        sent.setdefault(series, {})[instance] = f"{series}{instance}v{rng.randrange(2)}".encode()
+        parts.send(series, instance, sent[series][instance])
+
+    parts.worker.meanwhile = lambda: send() if rng.random() < 0.3 else None
+    events = [
+        send,
+        send,
+        parts.restart,
+        lambda: parts.intake.hang_up(CONNECTION),
+        lambda: parts.intake.queue_quiet_series(),
+        lambda: parts.jobs.run_next(),
+    ]
+    for _ in range(60):
+        rng.choice(events)()
+    parts.worker.meanwhile = lambda: None
+    parts.settle()
+
+    jobs = parts.all(Job)
+    done = [job for job in jobs if job.status == "done"]
+    assert {job.status for job in jobs} <= {"done", "skipped"}
+    assert len({(job.series_id, job.revision) for job in done}) == len(done)
+    assert [delivery.job_id for delivery in parts.all(Delivery)] == [job.id for job in done]
+    for series, instances in sent.items():
+        last = [job for job in done if job.series.series_instance_uid == series][-1]
+        result = (parts.spool.results_of(last.id) / "seg").read_bytes()
+        assert result.split() == sorted(instances.values())
+
+
+def test_no_job_is_made_while_the_sender_is_still_connected(parts):
+    parts.send("a", "1", b"x")
+    assert not parts.intake.queue_quiet_series()
+    parts.intake.hang_up(CONNECTION)
+    assert parts.intake.queue_quiet_series()
+
+
+def test_a_series_sent_again_unchanged_makes_no_second_job(parts):
+    for _ in range(2):
+        parts.send("a", "1", b"x")
+        parts.settle()
+    assert len(parts.all(Job)) == 1
+
+
+def test_a_job_fails_after_three_tries_and_sending_again_tries_anew(parts):
+    parts.worker.meanwhile = lambda: Outcome(status=Status.FAILED, reason="broken")
+    parts.send("a", "1", b"x")
+    parts.settle()
+    parts.worker.meanwhile = lambda: None
+    parts.send("a", "1", b"x")
+    parts.settle()
+    assert [(job.status, job.failures) for job in parts.all(Job)] == [("failed", 3), ("done", 0)]
+
+
+def test_the_file_and_its_folder_entry_are_synced_before_the_answer(parts, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    parts.send("a", "1", b"x")
+    (path,) = parts.spool.files_of("a")
+    assert synced == [part.stat().st_ino for part in (path.parents[1], path, path.parent)]
+
+
+def test_a_uid_never_becomes_a_path(parts):
+    parts.send("../..", "../../x", b"x")
+    (path,) = Path(parts.spool.root).parent.rglob("*.dcm")
+    assert path.parents[1] == parts.spool.root / "received"
+
+
+def test_the_wait_between_deliveries_doubles_up_to_a_minute():
+    assert [retry_delay_seconds(n) for n in (1, 2, 3, 7, 100_000)] == [1, 2, 4, 60, 60]
+
+
+def test_the_migrations_build_the_tables_that_the_code_declares(parts):
+    with parts.database.begin() as session:
+        context = MigrationContext.configure(session.connection())
+        assert compare_metadata(context, Record.metadata) == []
+
+
+def test_a_database_from_a_later_release_is_left_alone(parts):
+    with closing(sqlite3.connect(parts.spool.database)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(HilumError, match="later release"):
+        open_database(parts.spool.database)
