@@ -112,10 +112,11 @@ def test_a_trained_model_loads_and_its_refusal_counts_as_zero(decathlon):
     assert table[3].startswith("b was refused")
 
 
-def test_a_table_from_a_spreadsheet_gives_the_same_split(decathlon):
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_table_from_a_spreadsheet_gives_the_same_split(decathlon, delimiter):
     clean = list_cases(decathlon, "val")
     saved = '\ufeffSplit, Case ,Patient,note\r\nTrain,a,p1,\r\n,,,\r\n val,"b",p2,"x, y"\r\n'
-    (decathlon / "cases.csv").write_text(saved, encoding="utf-8")
+    (decathlon / "cases.csv").write_text(saved.replace(",", delimiter), encoding="utf-8")
     assert list_cases(decathlon, "val") == clean
 
 
@@ -126,7 +127,7 @@ def test_a_table_from_a_spreadsheet_gives_the_same_split(decathlon):
         (TABLE.replace("val", "test"), "line 3: b should have a patient, and the split"),
         (TABLE.replace("b,", "c,"), "line 3: the case 'c' is not in imagesTr"),
         (TABLE.replace("b,p2,val\n", ""), "no line for b"),
-        (TABLE.replace(",", ";"), "with commas between them"),
+        (TABLE.replace("patient", "person"), "should name the columns"),
     ],
 )
 def test_a_table_that_would_spoil_the_split_is_refused(decathlon, table, message):

@@ -74,12 +74,13 @@ def list_cases(folder: Path, split: str) -> list[Case]:
 def _read_table(table: Path, images: set[str]) -> dict[str, tuple[str, str]]:
     """Each case's patient and split."""
     lines = table.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    reader = csv.reader(lines)
+    # Spreadsheets in much of the world save with semicolons.
+    reader = csv.reader(lines, delimiter=max(",;\t", key="".join(lines[:1]).count))
     header = [cell.strip().lower() for cell in next(reader, [])]
     if any(header.count(column) != 1 for column in COLUMNS):
         raise HilumError(
             f"{table} should be UTF-8, and its first line should name the columns "
-            "case, patient and split once each, with commas between them."
+            "case, patient and split once each."
         )
     rows: dict[str, tuple[str, str]] = {}
     split_of: dict[str, str] = {}
