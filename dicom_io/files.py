@@ -44,13 +44,14 @@ def read_header(path: Path) -> Dataset:
 
 
 def find_series(folder: Path) -> dict[str, list[Path]]:
-    """The DICOM files at any depth below `folder`, by Series Instance UID."""
+    """The DICOM files at any depth below `folder`, by Series Instance UID, if it is known."""
     if not folder.is_dir():
         raise HilumError(f"{folder} is not a folder.")
     series: defaultdict[str, list[Path]] = defaultdict(list)
     nameless = []
     for path in sorted(folder.rglob("*")):
-        if path.is_file() and is_dicom(path):
+        named_as_dicom = path.suffix.lower() == ".dcm" and not path.name.startswith(".")
+        if path.is_file() and (named_as_dicom or is_dicom(path)):
             try:
                 uid = read_header(path).get("SeriesInstanceUID")
             except Refusal:
@@ -64,4 +65,7 @@ def find_series(folder: Path) -> dict[str, list[Path]]:
     for paths in series.values():
         folders = {path.parent for path in paths}
         paths.extend(path for path in nameless if path.parent in folders)
+    placed = {path for paths in series.values() for path in paths}
+    if unplaced := [path for path in nameless if path not in placed]:
+        series[""] = unplaced
     return series

@@ -65,7 +65,9 @@ def stack_slices(headers: Sequence[Dataset]) -> Stack:
 
 def _check_images(headers: Sequence[Dataset]) -> None:
     for header in headers:
-        if not all(keyword in header for keyword in ("PixelData", "Rows", "Columns")):
+        if not all(
+            keyword in header for keyword in ("SOPClassUID", "PixelData", "Rows", "Columns")
+        ):
             raise damaged(header.filename)
         if header.get("NumberOfFrames") not in (None, "", 1):
             raise Refusal("Multi-frame images are not read. Send one image for each slice.")

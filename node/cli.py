@@ -67,6 +67,7 @@ def run(
     """Do the node's work on a folder, with no network."""
     from dicom_io.files import find_series
 
+    (out / "results.json").unlink(missing_ok=True)
     series = find_series(folder)
 
     from node.batch import run_series

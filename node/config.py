@@ -1,5 +1,6 @@
 """`config.toml`, read and checked."""
 
+import os
 import string
 import tomllib
 from pathlib import Path
@@ -40,7 +41,7 @@ def _host(host: str) -> str:
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     """A service's working directory is anyone's guess, so paths start from the file."""
     assert isinstance(info.context, Path)
-    return (info.context / path.expanduser()).resolve()
+    return (info.context / os.path.expanduser(path)).resolve()  # noqa: PTH111 (Path's can raise)
 
 
 HOST_CHARACTERS = string.ascii_letters + string.digits + ".-_:"

@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import suppress
+from functools import partial
 
 from pynetdicom.association import Association
 from pynetdicom.events import Event
@@ -10,10 +11,12 @@ from pynetdicom.events import Event
 LARGEST_PDU_BYTES = 2**20
 
 
-def send_at_once(event: Event) -> None:
-    """With Nagle's algorithm, each short DICOM message waits 40 ms for a delayed ACK."""
+def speed_up(event: Event) -> None:
     if connection := _socket_of(event.assoc):
+        # With Nagle's algorithm, each short DICOM message waits 40 ms for a delayed ACK.
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # pynetdicom reads 4 KiB at a time, and has no setting for it.
+        event.assoc.dul.socket.recv = partial(_receive, connection)  # type: ignore[method-assign,union-attr]
 
 
 def cut(association: Association) -> None:
@@ -21,6 +24,16 @@ def cut(association: Association) -> None:
     if connection := _socket_of(association):
         with suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
+
+
+def _receive(connection: socket.socket, count: int) -> bytearray:
+    """`count` bytes, or fewer if the peer has closed."""
+    received = bytearray()
+    while len(received) < count and (
+        piece := connection.recv(min(count - len(received), LARGEST_PDU_BYTES))
+    ):
+        received += piece
+    return received
 
 
 def _socket_of(association: Association) -> socket.socket | None:

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from threading import Lock, Thread
+from threading import Lock
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -15,6 +15,11 @@ from node.spool import Spool
 from pipelines.outcome import Status
 
 logger = logging.getLogger(__name__)
+
+# Beyond the quiet period. Some senders keep a connection open for ever.
+OPEN_CONNECTION_SECONDS = 60
+# A sender that was cut off is likely to come back with the rest.
+BROKEN_CONNECTION_SECONDS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +46,13 @@ class Intake:
         self._pipelines = list(pipelines)
         self._quiet_seconds = quiet_seconds
         self._lock = Lock()
-        self._sending: dict[Thread, str] = {}  # by the thread that serves a connection
+        self._sending: dict[Hashable, str] = {}  # each open connection's latest series
         self._changed: set[str] = set()
         with database.begin() as session:
             uids = session.scalars(select(Series.series_instance_uid).where(Series.arriving))
             self._last_slice_at = dict.fromkeys(uids, time.monotonic())
 
-    def accept(self, instance: Instance, connection: Thread) -> None:
+    def accept(self, instance: Instance, connection: Hashable) -> None:
         """On return, the instance survives a crash."""
         uid = instance.series_uid
         is_new = not self._spool.holds(uid, instance.instance_uid, instance.content)
@@ -59,27 +64,29 @@ class Intake:
         if is_new:
             self._spool.store(uid, instance.instance_uid, instance.content)
 
-    def hang_up(self, connection: Thread) -> float:
+    def hang_up(self, connection: Hashable, *, broken: bool = False) -> float:
         """Returns the seconds until the connection's last series will be quiet."""
         with self._lock:
             uid = self._sending.pop(connection, "")
+            if broken and uid:
+                self._last_slice_at[uid] += BROKEN_CONNECTION_SECONDS
             return max(self._last_slice_at.get(uid, 0) + self._quiet_seconds - time.monotonic(), 0)
 
     def queue_quiet_series(self) -> bool:
-        """A pause on an open connection is not the end of a series, however long it is."""
         with self._lock:
-            self._sending = {c: uid for c, uid in self._sending.items() if c.is_alive()}
             quiet_since = time.monotonic() - self._quiet_seconds
             quiet = [
                 uid
                 for uid, last_slice_at in self._last_slice_at.items()
-                if last_slice_at <= quiet_since and uid not in self._sending.values()
+                if last_slice_at + OPEN_CONNECTION_SECONDS * (uid in self._sending.values())
+                <= quiet_since
             ]
             for uid in quiet:
                 with self._database.begin() as session:
                     self._queue(session, uid)
                 del self._last_slice_at[uid]
                 self._changed.discard(uid)
+                self._sending = {c: other for c, other in self._sending.items() if other != uid}
         return bool(quiet)
 
     def _record(self, instance: Instance, is_new: bool) -> None:
@@ -104,7 +111,7 @@ class Intake:
         handled = session.scalars(
             select(Job.pipeline)
             .filter_by(series_id=series.id, revision=series.revision)
-            .where(Job.status != Status.FAILED)
+            .where(Job.status.not_in([Status.FAILED, Status.REFUSED]))
         ).all()
         for pipeline in self._pipelines:
             if pipeline in handled:

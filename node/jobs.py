@@ -88,6 +88,9 @@ class Jobs:
             )
         if not outcome.files:
             shutil.rmtree(self._spool.results_of(job_id), ignore_errors=True)
+        if outcome.status is Status.REFUSED:
+            folder = self._spool.folder_of(job.series.series_instance_uid)
+            logger.info("The images of job %d are in %s.", job_id, folder)
         logger.log(
             logging.INFO if job.status in (Status.DONE, Status.SKIPPED) else logging.WARNING,
             "Job %d, %s on series %r: %s. %s",

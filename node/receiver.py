@@ -18,7 +18,7 @@ from sqlalchemy.exc import OperationalError
 
 from dicom_io.errors import HilumError
 from node.config import Config
-from node.connections import LARGEST_PDU_BYTES, cut, send_at_once
+from node.connections import LARGEST_PDU_BYTES, cut, speed_up
 from node.intake import Instance, Intake
 
 logger = logging.getLogger(__name__)
@@ -66,12 +66,11 @@ class Receiver:
     @contextmanager
     def serving(self, intake: Intake, on_hang_up: Callable[[float], None]) -> Iterator[None]:
         """`on_hang_up` is told in how many seconds the caller's last series will be quiet."""
-        self._server.bind(evt.EVT_CONN_OPEN, send_at_once)
+        self._server.bind(evt.EVT_CONN_OPEN, speed_up)
         self._server.bind(evt.EVT_REQUESTED, self._admit)
         self._server.bind(evt.EVT_C_STORE, _store, [intake])
-        # These come from the thread that stores, so never before its last slice.
-        for end in (evt.EVT_RELEASED, evt.EVT_ABORTED):
-            self._server.bind(end, lambda event: on_hang_up(intake.hang_up(event.assoc)))
+        self._server.bind(evt.EVT_RELEASED, lambda event: on_hang_up(intake.hang_up(event.assoc)))
+        self._server.bind(evt.EVT_ABORTED, lambda event: intake.hang_up(event.assoc, broken=True))
         Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
         try:
             yield

@@ -12,7 +12,7 @@ from pynetdicom.events import Event
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
 from node.config import Peer
-from node.connections import cut, send_at_once
+from node.connections import cut, speed_up
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 120
@@ -65,7 +65,7 @@ class Sender:
 
     def _opened(self, event: Event) -> None:
         self._association = event.assoc
-        send_at_once(event)
+        speed_up(event)
 
     def _store(self, association: Association, path: Path, sop_class: UID) -> str | None:
         if association.is_rejected:

@@ -56,7 +56,7 @@ class Spool:
         return path.exists() and path.read_bytes() == content
 
     def make_room(self, series_uid: str) -> None:
-        self._series(series_uid).mkdir(exist_ok=True)
+        self.folder_of(series_uid).mkdir(exist_ok=True)
         sync(self._received)
 
     def store(self, series_uid: str, instance_uid: str, content: bytes) -> None:
@@ -75,13 +75,13 @@ class Spool:
         sync(path.parent)
 
     def files_of(self, series_uid: str) -> list[Path]:
-        return sorted(self._series(series_uid).glob("*.dcm"))
+        return sorted(self.folder_of(series_uid).glob("*.dcm"))
 
     def results_of(self, job_id: int) -> Path:
         return self._results / str(job_id)
 
-    def _series(self, series_uid: str) -> Path:
+    def folder_of(self, series_uid: str) -> Path:
         return self._received / name_for(series_uid)
 
     def _instance(self, series_uid: str, instance_uid: str) -> Path:
-        return self._series(series_uid) / f"{name_for(instance_uid)}.dcm"
+        return self.folder_of(series_uid) / f"{name_for(instance_uid)}.dcm"

@@ -35,6 +35,8 @@ class Manifest:
                 )
         if len(self.window) != 2 or not self.window[0] < self.window[1]:
             raise HilumError(f"A model's window should run from low to high, not {self.window}.")
+        if not self.channels or not all(type(n) is int and n > 0 for n in self.channels):
+            raise HilumError(f"A model's channels should be whole numbers, not {self.channels}.")
         if not self.spacing_mm > 0:
             raise HilumError(f"A model's spacing_mm should be positive, not {self.spacing_mm}.")
 

@@ -17,10 +17,12 @@ from dicom_io.provenance import complete_headers, load_standard_tables
 from dicom_io.seg import build_seg
 from dicom_io.sr import build_sr
 from dicom_io.stack import stack_slices
-from pipelines.catalogue import bundled_model, load_pipeline
+from pipelines.catalogue import ROOT, bundled_model, load_pipeline
 from pipelines.outcome import Outcome, Status
 from pipelines.runtime.device import choose_device
 from pipelines.runtime.model import load_model
+
+OWN_CODE = (str(ROOT), str(ROOT.with_name("dicom_io")))
 
 
 class Processor:
@@ -60,7 +62,8 @@ class Processor:
             if isinstance(error, OSError):
                 return Outcome(status=Status.FAILED, reason=str(error))
             # A library's message can quote a patient's details, so only its kind and place show.
-            frame = traceback.extract_tb(error.__traceback__)[-1]
+            frames = traceback.extract_tb(error.__traceback__)
+            frame = [frame for frame in frames if frame.filename.startswith(OWN_CODE)][-1]
             where = f"{Path(frame.filename).name}, line {frame.lineno}"
             return Outcome(status=Status.FAILED, reason=f"{type(error).__name__} in {where}.")
 
@@ -68,10 +71,19 @@ class Processor:
         seconds: dict[str, float] = {}
         with _timed(seconds, "read"):
             headers = [read_header(path) for path in paths]
-            objections = [self.pipeline.objection(Acquisition.of(header)) for header in headers]
+            acquisitions = [Acquisition.of(header) for header in headers]
+            objections = [self.pipeline.objection(each) for each in acquisitions]
             if all(objections):
                 return Outcome(status=Status.SKIPPED, reason=objections[0])
-            stack = stack_slices([h for h, no in zip(headers, objections, strict=True) if not no])
+            # Some scanners file the scout with the slices. Anything else that differs is a part.
+            slices = [
+                h
+                for h, a in zip(headers, acquisitions, strict=True)
+                if "LOCALIZER" not in a.image_type
+            ]
+            if len(slices) != objections.count(None):
+                raise Refusal(f"The series mixes kinds of image. {max(filter(None, objections))}")
+            stack = stack_slices(slices)
             volume = read_volume(stack)
         with _timed(seconds, "analyse"):
             findings = self.pipeline.analyse(volume, self.model)

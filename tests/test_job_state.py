@@ -4,6 +4,7 @@ import os
 import random
 import sqlite3
 import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from node.records import Delivery, Job, Record
 from node.spool import Spool
 from pipelines.outcome import Outcome, Status
 
-CONNECTION = threading.main_thread()
+CONNECTION = "a connection"
 
 
 class ListingWorker:
@@ -116,6 +117,19 @@ def test_no_job_is_made_while_the_sender_is_still_connected(parts):
     assert not parts.intake.queue_quiet_series()
     parts.intake.hang_up(CONNECTION)
     assert parts.intake.queue_quiet_series()
+
+
+@pytest.mark.parametrize(("broken", "seconds"), [(False, 60), (True, 20)])
+def test_an_open_or_broken_connection_delays_a_job_but_not_for_ever(
+    parts, monkeypatch, broken, seconds
+):
+    parts.send("a", "1", b"x")
+    if broken:
+        parts.intake.hang_up(CONNECTION, broken=True)
+    now = time.monotonic()
+    for later, queued in ((seconds - 5, False), (seconds + 1, True)):
+        monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
+        assert parts.intake.queue_quiet_series() == queued
 
 
 def test_a_series_sent_again_unchanged_makes_no_second_job(parts):

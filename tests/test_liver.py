@@ -77,6 +77,26 @@ def test_part_of_a_liver_is_refused(phantom, liver, box, reason):
         analyse(phantom.crop(box), liver.model)
 
 
+@pytest.mark.parametrize(
+    "box",
+    [(slice(62, None), ALL, ALL), (slice(48), ALL, ALL), (ALL, ALL, slice(55)), (50, ALL, ALL)],
+)
+def test_a_liver_cut_by_padding_or_a_blank_slice_is_refused(phantom, liver, box):
+    voxels = phantom.voxels.copy()
+    voxels[box] = -1024
+    with pytest.raises(Refusal, match="cuts through"):
+        analyse(Volume(voxels, phantom.affine), liver.model)
+
+
+def test_a_scout_among_the_slices_is_left_out_and_other_units_are_not(
+    phantom_files, liver, tmp_path
+):
+    edit(phantom_files[:1], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"], PixelSpacing=[2, 2])
+    assert liver.process(phantom_files, tmp_path).status == "done"
+    edit(phantom_files[1:9], RescaleType="MGML")
+    assert "mixes kinds of image" in liver.process(phantom_files, tmp_path).reason
+
+
 def test_a_liver_cut_by_the_reconstruction_circle_is_refused(phantom, liver):
     scan = phantom.crop((ALL, slice(60, 240), slice(24, 204)))
     rows, columns = np.indices((180, 180)) - 89.5
@@ -88,7 +108,8 @@ def test_a_liver_cut_by_the_reconstruction_circle_is_refused(phantom, liver):
 def test_a_liver_that_only_touches_the_edge_gets_a_warning_first(phantom, liver, findings):
     lowest = np.flatnonzero(findings.labels.voxels.any(axis=(1, 2)))[0]
     grazed = analyse(phantom.crop((slice(lowest + 3, None), ALL, ALL)), liver.model)
-    assert grazed.remarks[0] == "The liver reaches the bottom of the scan, so volumes may be low."
+    assert grazed.remarks[0].startswith("The liver reaches the bottom of the scan")
+    assert "WARNING" in grazed.title and "WARNING" not in findings.title
 
 
 @pytest.mark.parametrize("axes", [(2,), (0,), (1, 2), (0, 2)])

@@ -89,6 +89,7 @@ def test_a_gap_is_refused_with_its_place(axial):
         ({"ImageOrientationPatient": [-1, 0, 0, 0, 1, 0]}, "differ in orientation"),
         ({"PixelSpacing": [1, 1.2]}, "differ in pixel spacing"),
         ({"RescaleIntercept": None}, "no valid Rescale"),
+        ({"SOPClassUID": None}, "damaged"),
         ({"NumberOfFrames": 2}, "Multi-frame"),
     ],
 )
@@ -101,7 +102,7 @@ def test_one_slice_that_does_not_fit_is_refused(axial, change, reason):
 @pytest.mark.filterwarnings("ignore")
 def test_an_end_slice_cut_off_anywhere_is_refused_not_dropped(axial):
     whole = axial[-1].read_bytes()
-    for length in range(132, len(whole), 7):
+    for length in range(0, len(whole), 7):
         axial[-1].write_bytes(whole[:length])
         found = find_series(axial[0].parent).values()
         with pytest.raises(Refusal, match="truncated"):

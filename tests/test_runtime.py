@@ -66,6 +66,7 @@ def test_folding_batch_norm_changes_no_output():
         ({"format": 2}, "model format 2"),
         ({"pipeline": "other"}, "model for other"),
         ({"channels": [8, 16]}, "not what the manifest describes"),
+        ({"channels": ["8"]}, "channels should be"),
         ({"window": [160, -40]}, "from low to high"),
         ({"name": "a\\b"}, "name should be"),
         ({"spacing_mm": "3"}, "not a model folder"),

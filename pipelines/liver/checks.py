@@ -1,9 +1,11 @@
 """When a liver result would mislead. docs/liver.md says where the limits come from."""
 
+from itertools import product
+
 import numpy as np
 
 from dicom_io.errors import Refusal
-from dicom_io.volume import Grid, Volume
+from dicom_io.volume import Array, Grid, Volume
 from pipelines.runtime.resampling import Field
 
 NO_LIVER = "No liver was found. Send a CT of the abdomen."
@@ -19,6 +21,8 @@ MAX_CUT_CM2 = {"top": 100, "bottom": 45, "side": 40}
 NOTED_CUT_CM2 = 3
 # The network sees nothing beyond the scan, and its labels fade just short of the edge.
 EDGE_MM = 5
+COARSE_MM = 2.5
+NOTED_LOSS_ML = 100
 OUTSIDE_THE_FIELD_HU = -990
 
 
@@ -35,11 +39,11 @@ def check_grid(grid: Grid) -> None:
 
 
 def check_found(probabilities: Field) -> None:
-    if (probabilities.values[0] < 0.5).sum() * probabilities.grid.voxel_ml < TRACE_ML:
+    if _liver_ml(probabilities) < TRACE_ML:
         raise Refusal(NO_LIVER)
 
 
-def check_whole(labels: Volume, scan: Volume) -> list[str]:
+def check_whole(probabilities: Field, labels: Volume, scan: Volume) -> list[str]:
     """Refuse a liver that the scan cuts through. Returns warnings, for one that it grazes."""
     warnings = []
     for edge, area_cm2 in _cut_areas_cm2(labels, scan).items():
@@ -49,7 +53,12 @@ def check_whole(labels: Volume, scan: Volume) -> list[str]:
                 "Send a series that covers the whole liver."
             )
         if area_cm2 > NOTED_CUT_CM2:
-            warnings.append(f"The liver reaches the {edge} of the scan, so volumes may be low.")
+            warnings.append(
+                f"The liver reaches the {edge} of the scan, so volumes and shares may be wrong."
+            )
+    lost_ml = _liver_ml(probabilities) - np.count_nonzero(labels.voxels) * labels.grid.voxel_ml
+    if lost_ml > NOTED_LOSS_ML:
+        warnings.append(f"{lost_ml:.0f} ml that looked like liver lay apart, and was left out.")
     return warnings
 
 
@@ -71,33 +80,36 @@ def confidence(probabilities: Field) -> float:
     return float(probabilities.values[1:].amax(dim=0)[probabilities.values[0] < 0.5].mean())
 
 
+def _liver_ml(probabilities: Field) -> float:
+    return float((probabilities.values[0] < 0.5).sum()) * probabilities.grid.voxel_ml
+
+
 def _cut_areas_cm2(labels: Volume, scan: Volume) -> dict[str, float]:
-    """The area of liver that lies on the edges of the scan, however the scan is turned."""
-    areas = dict.fromkeys(MAX_CUT_CM2, 0.0)
+    """The area of liver that meets the end of the images, or padding within them."""
     grid = labels.grid
-    for axis, spacing_mm in enumerate(grid.spacing_mm):
-        planes = np.moveaxis(labels.voxels, axis, 0)
-        depth = max(round(EDGE_MM / spacing_mm), 1)
-        for outermost, outward in ((planes[:depth], -1), (planes[-depth:], 1)):
-            rise = outward * grid.affine[2, axis] / spacing_mm
-            edge = "side" if abs(rise) < 0.7 else "top" if rise > 0 else "bottom"
-            widest = np.count_nonzero(outermost, axis=(1, 2)).max()
-            areas[edge] += widest * grid.voxel_ml / (spacing_mm / 10)
-    areas["side"] = max(areas["side"], _cut_by_circle_cm2(labels, scan))
+    step = np.array([1, *np.maximum(COARSE_MM // grid.spacing_mm[1:], 1)], int)
+    coarse = tuple(slice(None, None, n) for n in step)
+    liver, outside = labels.voxels[coarse] > 0, _padding(scan.voxels[coarse])
+    areas = dict.fromkeys(MAX_CUT_CM2, 0.0)
+    for axis, spacing_mm in enumerate(grid.spacing_mm * step):
+        rise = grid.affine[2, axis] / grid.spacing_mm[axis]
+        for way in (1, -1):
+            own, beyond = (np.moveaxis(mask, axis, 0)[::way] for mask in (liver, outside))
+            reach = max(round(EDGE_MM / spacing_mm), 1)
+            cut = own[-reach:].any(axis=0)
+            for distance in range(1, reach + 1):
+                cut |= (own[:-distance] & beyond[distance:]).any(axis=0)
+            edge = "side" if abs(rise) < 0.7 else "top" if way * rise > 0 else "bottom"
+            areas[edge] += np.count_nonzero(cut) * grid.voxel_ml * step.prod() / (spacing_mm / 10)
     return areas
 
 
-def _cut_by_circle_cm2(labels: Volume, scan: Volume) -> float:
-    """Most scanners reconstruct a circle, and fill the corners of the image with air."""
-    size = np.array(labels.grid.shape[1:])
-    step_mm, pixel_mm = labels.grid.spacing_mm[0], labels.grid.spacing_mm[1:]
-    angles = np.linspace(0, 2 * np.pi, 720, endpoint=False)
-    directions = np.stack([np.sin(angles), np.cos(angles)], axis=1)
-
-    def ring(volume: Volume, beyond_mm: float) -> np.ndarray:
-        indices = (size - 1) / 2 + directions * (size / 2 + beyond_mm / pixel_mm)
-        rows, columns = np.clip(indices.round(), 0, size - 1).astype(int).T
-        return volume.voxels[:, rows, columns]
-
-    cut = (ring(labels, -EDGE_MM) > 0) & (ring(scan, 3) < OUTSIDE_THE_FIELD_HU)
-    return float(cut.mean(axis=1).sum() * np.pi * (size * pixel_mm).mean() * step_mm / 100)
+def _padding(hu: Array) -> Array:
+    """Air without noise: outside the reconstruction circle, round a reformat, a blank slice."""
+    corner = hu[:, :-1, :-1]
+    flat = (corner < OUTSIDE_THE_FIELD_HU) & (corner == hu[:, 1:, 1:])
+    flat &= (corner == hu[:, 1:, :-1]) & (corner == hu[:, :-1, 1:])
+    padding = np.zeros(hu.shape, bool)
+    for rows, columns in product((slice(-1), slice(1, None)), repeat=2):
+        padding[:, rows, columns] |= flat
+    return padding

@@ -39,7 +39,7 @@ def describe(labels: Volume, warnings: list[str]) -> Findings:
         )
     warnings = [*warnings, *unseen]
     return Findings(
-        title="Liver segments",
+        title="Liver segments, WARNING" if warnings else "Liver segments",
         procedure=PROCEDURE,
         site=LIVER,
         labels=labels,
