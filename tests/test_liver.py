@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 from dicom_io.errors import Refusal
 from dicom_io.files import find_series
 from dicom_io.volume import Grid, Volume
+from pipelines.liver.checks import doubts
 from pipelines.liver.pipeline import analyse
 from pipelines.liver.segmentation import clean_scores
 from pipelines.processor import Processor
@@ -125,6 +126,12 @@ def test_air_thick_slices_and_absurd_sizes_are_refused(liver, spacing_mm, reason
     grid = Grid.axial((0, 0, 0), (20, 200, 200), spacing_mm)
     with pytest.raises(Refusal, match=reason):
         analyse(Volume(np.full(grid.shape, -1000), grid.affine), liver.model)
+
+
+@pytest.mark.parametrize(("best", "warnings"), [(0.93, 0), (0.86, 1)])
+def test_low_confidence_is_a_warning(best, warnings):
+    values = torch.tensor([0, best, 1 - best]).view(3, 1, 1, 1)
+    assert len(doubts(Field(values, np.eye(4)))) == warnings
 
 
 def test_an_island_joins_its_second_best_segment_and_a_stray_piece_goes():

@@ -14,7 +14,7 @@ MAX_EXTENT_MM = 2500
 MAX_WIDTH_MM = 1000
 TRACE_ML = 100
 PLAUSIBLE_ML = (400, 8000)
-MIN_CONFIDENCE = 0.83
+MIN_CONFIDENCE, USUAL_CONFIDENCE = 0.83, 0.89
 MIN_SEGMENTS = 6
 # The dome is flat, so a wide cut there loses as little liver as a narrow one at the tip.
 MAX_CUT_CM2 = {"top": 100, "bottom": 45, "side": 40}
@@ -60,6 +60,12 @@ def check_whole(probabilities: Field, labels: Volume, scan: Volume) -> list[str]
     if lost_ml > NOTED_LOSS_ML:
         warnings.append(f"{lost_ml:.0f} ml that looked like liver lay apart, and was left out.")
     return warnings
+
+
+def doubts(probabilities: Field) -> list[str]:
+    if confidence(probabilities) >= USUAL_CONFIDENCE:
+        return []
+    return ["The model is less sure than usual. Check the outline before you use any volume."]
 
 
 def check_plausible(probabilities: Field, volumes_ml: list[float]) -> None:

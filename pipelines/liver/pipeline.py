@@ -37,7 +37,8 @@ def analyse(scan: Volume, model: Model) -> Findings:
     labels = Volume(label_grid(clean_scores(probabilities), scan.grid), scan.affine)
     if not labels.voxels.any():
         raise Refusal(checks.NO_LIVER)
-    findings = describe(labels, warnings=checks.check_whole(probabilities, labels, scan))
+    warnings = [*checks.check_whole(probabilities, labels, scan), *checks.doubts(probabilities)]
+    findings = describe(labels, warnings)
     volumes_ml = [segment["volume_ml"] for segment in findings.summary["segments"].values()]
     checks.check_plausible(probabilities, volumes_ml)
     return findings

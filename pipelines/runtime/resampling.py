@@ -67,8 +67,8 @@ def condense(
     block = np.clip(np.round(spacing_mm / grid.spacing_mm), 1, grid.shape).astype(int)
     parts = []
     for box in slabs(grid, int(block[0])):
-        slab = torch.tensor(np.ascontiguousarray(volume.voxels[box]), device=device)
-        slab = slab.float().clamp_(low, high)
+        slab = torch.from_numpy(volume.voxels[box].astype(np.float32, order="C"))
+        slab = slab.to(device).clamp_(low, high)
         kernel = np.minimum(block, slab.shape).tolist()
         parts.append(functional.avg_pool3d(slab[None], kernel, ceil_mode=True))
     return Field((torch.cat(parts, dim=1) - low) / (high - low), grid.coarsened(block).affine)
