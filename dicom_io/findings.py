@@ -27,8 +27,19 @@ class Segment:
     name: str
     code: Code
     colour_rgb: tuple[int, int, int]
+    measurements: Sequence[Measurement] = ()
+    point_lps_mm: Sequence[float] | None = None  # where a viewer jumps to; None to go unreported
+
+
+@dataclass(frozen=True, kw_only=True)
+class Landmark:
+    name: str
+    code: Code
+    site: Code
+    laterality: Code | None
+    lps_mm: Sequence[float]
     measurements: Sequence[Measurement]
-    point_lps_mm: Sequence[float] | None  # where a viewer jumps to; None for an empty segment
+    remarks: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +49,7 @@ class Findings:
     site: Code
     labels: Volume  # uint8 on the source grid: 0 is the background, n is segments[n - 1]
     segments: Sequence[Segment]
+    landmarks: Sequence[Landmark] = ()
     remarks: Sequence[str]  # for the reader of the report, the weightiest first
     summary: Mapping[str, Any]  # joins the series' entry in results.json
 

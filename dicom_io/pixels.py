@@ -7,6 +7,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import pixel_array
 
+from dicom_io.acquisition import acquired_mm
 from dicom_io.errors import Refusal
 from dicom_io.stack import Stack
 from dicom_io.volume import Array, Volume
@@ -22,7 +23,8 @@ def read_volume(stack: Stack) -> Volume:
             plane *= slope
         plane += intercept
         del header.PixelData
-    return Volume(voxels, stack.grid.affine)
+    acquired = acquired_mm(stack.headers[0], stack.grid.spacing_mm.tolist())
+    return Volume(voxels, stack.grid.affine, acquired)
 
 
 def _decode(header: Dataset) -> Array:

@@ -56,6 +56,7 @@ def read_seg(path: Path, stack: Stack) -> tuple[Volume, list[tuple[str, tuple[in
     # pydicom cannot take single frames from bits that do not end on a byte.
     frames = seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
     for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, frames, strict=True):
+        frame.update(seg.SharedFunctionalGroupsSequence[0])
         index = stack.grid.to_index(frame.PlanePositionSequence[0].ImagePositionPatient)
         number = frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber
         labels[round(index[0])][pixels > 0] = number

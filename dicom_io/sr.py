@@ -1,15 +1,14 @@
 """Findings to a Measurement Report (TID 1500)."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import highdicom as hd
 import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
-from dicom_io.findings import Algorithm, Findings, Segment
+from dicom_io.findings import Algorithm, Findings, Landmark, Measurement, Segment
 from dicom_io.provenance import (
     MANUFACTURER,
     NOTICE,
@@ -22,6 +21,7 @@ from dicom_io.provenance import (
 from dicom_io.stack import Stack
 
 SERIES_NUMBER = 9002
+CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
 QUALITATIVE_EVALUATIONS = hd.sr.CodedConcept("C0034375", "UMLS", "Qualitative Evaluations")
 
 Group = (
@@ -44,13 +44,22 @@ def build_sr(findings: Findings, stack: Stack, seg: Dataset, algorithm: Algorith
         observation_context=hd.sr.ObservationContext(observer_device_context=observer),
         procedure_reported=concept(findings.procedure),
         imaging_measurements=[
-            group
-            for segment, description in zip(findings.segments, seg.SegmentSequence, strict=True)
-            for group in _groups(segment, description, findings, stack, seg, algorithm)
+            *(
+                group
+                for segment, description in zip(findings.segments, seg.SegmentSequence, strict=True)
+                for group in _segment_groups(segment, description, findings, stack, seg, algorithm)
+            ),
+            *(
+                group
+                for mark in findings.landmarks
+                for group in _landmark_groups(mark, stack, algorithm)
+            ),
         ],
     )
-    report[0].ContentSequence.append(_remarks([*findings.remarks, NOTICE]))
-    sr = hd.sr.ComprehensiveSR(
+    # Ahead of the measurements, so that a warning is read first. TID 1500 allows any order.
+    report[0].ContentSequence.insert(-1, _remarks([*findings.remarks, NOTICE]))
+    # Only the 3D class can hold patient coordinates, and some archives refuse it.
+    sr = (hd.sr.Comprehensive3DSR if findings.landmarks else hd.sr.ComprehensiveSR)(
         evidence=[*stack.headers, seg],
         content=report[0],
         is_complete=True,
@@ -60,16 +69,7 @@ def build_sr(findings: Findings, stack: Stack, seg: Dataset, algorithm: Algorith
     return in_character_set_of(stack, sr)
 
 
-def read_measurements(path: Path) -> dict[str, list[tuple[float, str]]]:
-    """The values and units in a report of ours, by segment."""
-    report = cast(hd.sr.MeasurementReport, hd.sr.srread(path).content)
-    return {
-        str(group.tracking_identifier): [(m.value, m.unit.value) for m in group.get_measurements()]
-        for group in report.get_volumetric_roi_measurement_groups()
-    }
-
-
-def _groups(
+def _segment_groups(
     segment: Segment,
     description: Dataset,
     findings: Findings,
@@ -96,10 +96,7 @@ def _groups(
         ),
         finding_sites=[hd.sr.FindingSite(concept(findings.site))],
         algorithm_id=hd.sr.AlgorithmIdentification(algorithm.name, algorithm.version),
-        measurements=[
-            hd.sr.Measurement(concept(measure.name), measure.value, concept(measure.unit))
-            for measure in segment.measurements
-        ],
+        measurements=_measurements(segment.measurements),
         **identity,
     )
     yield hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
@@ -107,17 +104,47 @@ def _groups(
     )
 
 
+def _landmark_groups(landmark: Landmark, stack: Stack, algorithm: Algorithm) -> Iterator[Group]:
+    """The point on a slice, then in the patient. Viewers draw the first that they meet, if 2D."""
+    laterality = concept(landmark.laterality) if landmark.laterality else None
+    identity: dict[str, Any] = {
+        "tracking_identifier": hd.sr.TrackingIdentifier(hd.UID(), landmark.name),
+        "finding_type": concept(landmark.code),
+        "finding_sites": [hd.sr.FindingSite(concept(landmark.site), laterality)],
+    }
+    yield hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+        referenced_region=_point(landmark.lps_mm, stack), **identity
+    )
+    in_patient = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+        referenced_region=hd.sr.ImageRegion3D(
+            hd.sr.GraphicTypeValues3D.POINT,
+            np.array([landmark.lps_mm]),
+            stack.headers[0].FrameOfReferenceUID,
+        ),
+        algorithm_id=hd.sr.AlgorithmIdentification(algorithm.name, algorithm.version),
+        measurements=_measurements(landmark.measurements),
+        **identity,
+    )
+    in_patient[0].ContentSequence.extend(_comments(landmark.remarks))
+    yield in_patient
+
+
+def _measurements(measurements: Sequence[Measurement]) -> list[hd.sr.Measurement]:
+    return [hd.sr.Measurement(concept(m.name), m.value, concept(m.unit)) for m in measurements]
+
+
 def _point(lps_mm: Sequence[float], stack: Stack) -> hd.sr.ImageRegion:
-    index, row, column = stack.grid.to_index(lps_mm)
+    index, row, column = np.clip(stack.grid.to_index(lps_mm), 0, np.subtract(stack.grid.shape, 1))
     source = hd.sr.SourceImageForRegion.from_source_image(stack.headers[round(index)])
     # SCOORD counts from the first pixel's corner, not its centre, and gives the column first.
     return hd.sr.ImageRegion(hd.sr.GraphicTypeValues.POINT, np.array([[column, row]]) + 0.5, source)
 
 
 def _remarks(texts: Sequence[str]) -> hd.sr.ContainerContentItem:
-    contains = hd.sr.RelationshipTypeValues.CONTAINS
-    container = hd.sr.ContainerContentItem(QUALITATIVE_EVALUATIONS, relationship_type=contains)
-    container.ContentSequence = hd.sr.ContentSequence(
-        [hd.sr.TextContentItem(codes.DCM.Comment, text, contains) for text in texts]
-    )
+    container = hd.sr.ContainerContentItem(QUALITATIVE_EVALUATIONS, relationship_type=CONTAINS)
+    container.ContentSequence = hd.sr.ContentSequence(_comments(texts))
     return container
+
+
+def _comments(texts: Sequence[str]) -> list[hd.sr.TextContentItem]:
+    return [hd.sr.TextContentItem(codes.DCM.Comment, text, CONTAINS) for text in texts]

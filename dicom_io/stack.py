@@ -37,6 +37,8 @@ class Stack:
 
 def stack_slices(headers: Sequence[Dataset]) -> Stack:
     """Positions decide order and spacing. Slice numbers and stated thickness are not trusted."""
+    if not headers:
+        raise Refusal("The series has no slices. Send it again.")
     _check_images(headers)
     headers = list({header.SOPInstanceUID: header for header in headers}.values())
     if len(headers) < 2:

@@ -1,27 +1,49 @@
-"""A volume written as a CT series of nobody, for the demo, evaluation and benchmarks."""
+"""A volume written as a series of nobody, for the demo, evaluation and benchmarks."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from dicom_io.volume import Array, Volume
 
-INTERCEPT_HU = -1024
+CT = {
+    "SOPClassUID": CTImageStorage,
+    "Modality": "CT",
+    "SeriesDescription": "Synthetic CT",
+    "RescaleSlope": 1,
+    "RescaleIntercept": -1024,
+    "WindowCenter": 50,
+    "WindowWidth": 400,
+}
+TOF = {
+    "SOPClassUID": MRImageStorage,
+    "Modality": "MR",
+    "SeriesDescription": "Synthetic TOF",
+    "ScanningSequence": "GR",
+    "SequenceVariant": ["TOF", "SP"],
+    "MRAcquisitionType": "3D",
+    "RepetitionTime": 22,
+    "EchoTime": 3.5,
+    "FlipAngle": 18,
+}
 
 
-def write_ct_series(volume: Volume, folder: Path) -> list[Path]:
+def write_series(volume: Volume, folder: Path, kind: Mapping[str, object] = CT) -> list[Path]:
     """One file for each slice, in the volume's order, in a new study."""
     folder.mkdir(parents=True, exist_ok=True)
     image = _series_header(volume)
+    for keyword, value in kind.items():
+        setattr(image, keyword, value)
     paths = []
     for index, plane in enumerate(volume.voxels):
         image.SOPInstanceUID = image.file_meta.MediaStorageSOPInstanceUID = generate_uid()
         image.InstanceNumber = index + 1
         image.ImagePositionPatient = _decimals(volume.grid.to_lps([index, 0, 0]))
-        stored = np.rint(plane.astype(np.float32) - INTERCEPT_HU)
+        stored = np.rint(plane.astype(np.float32) - float(image.get("RescaleIntercept", 0)))
         image.PixelData = stored.clip(-(2**15), 2**15 - 1).astype("<i2").tobytes()
         paths.append(folder / f"{index + 1:05}.dcm")
         image.save_as(paths[-1], enforce_file_format=True)
@@ -34,16 +56,13 @@ def _series_header(volume: Volume) -> Dataset:
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    image.SOPClassUID = CTImageStorage
     image.StudyInstanceUID = generate_uid()
     image.SeriesInstanceUID = generate_uid()
     image.FrameOfReferenceUID = generate_uid()
     image.PatientName = "Synthetic^Series"
     image.PatientID = "SYNTHETIC"
-    image.Modality = "CT"
     image.ImageType = ["ORIGINAL", "PRIMARY", "AXIAL"]
     image.SeriesNumber = 1
-    image.SeriesDescription = "Synthetic CT"
     image.ImageOrientationPatient = _decimals(np.concatenate([along_row, along_column]))
     image.PixelSpacing = _decimals(spacing_mm[1:])
     image.SliceThickness = _decimals(spacing_mm)[0]
@@ -55,10 +74,6 @@ def _series_header(volume: Volume) -> Dataset:
     image.BitsStored = 16
     image.HighBit = 15
     image.PixelRepresentation = 1
-    image.RescaleSlope = 1
-    image.RescaleIntercept = INTERCEPT_HU
-    image.WindowCenter = 50
-    image.WindowWidth = 400
     return image
 
 

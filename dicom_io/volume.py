@@ -43,6 +43,11 @@ class Grid:
         """(..., 3) positions to (..., 3) fractional array indices."""
         return (np.asarray(lps_mm) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
+    def depth_mm(self, lps_mm: ArrayLike) -> Array:
+        """How far (..., 3) positions lie inside the nearest face. Negative outside."""
+        indices = self.to_index(lps_mm) + 0.5
+        return (np.minimum(indices, self.shape - indices) * self.spacing_mm).min(axis=-1)
+
     def crop(self, box: Box) -> "Grid":
         ranges = [range(size)[part] for size, part in zip(self.shape, box, strict=True)]
         affine = self.affine.copy()
@@ -78,13 +83,15 @@ class Volume:
 
     voxels: Array
     affine: Array
+    # What the scanner resolved along each axis, where that is known: it may exceed the spacing.
+    acquired_mm: tuple[float, float, float] = (0, 0, 0)
 
     @property
     def grid(self) -> Grid:
         return Grid(self.voxels.shape, self.affine)
 
     def crop(self, box: Box) -> "Volume":
-        return Volume(self.voxels[box], self.grid.crop(box).affine)
+        return Volume(self.voxels[box], self.grid.crop(box).affine, self.acquired_mm)
 
 
 def bounding_box(mask: Array) -> Box:

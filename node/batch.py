@@ -45,7 +45,7 @@ def _run_one(
         files = dict(outcome.files)
         if overlays and files:
             files["overlay"] = folder / "overlay.png"
-            write_overlay(paths, files["seg"], files["overlay"])
+            write_overlay(paths, files["seg"], files["sr"], files["overlay"])
         return {
             "series_instance_uid": uid,
             "pipeline": name,

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from dicom_io.errors import HilumError
 
 app = typer.Typer(
-    help="A DICOM node that returns the Couinaud segments of a liver CT. For research only.",
+    help="A DICOM node for liver CT and circle of Willis MRA. For research only.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -24,6 +24,10 @@ app.add_typer(train, name="train")
 app.add_typer(evaluate, name="evaluate")
 
 Data = Annotated[Path, Argument(help="A folder with imagesTr, labelsTr and cases.csv.")]
+Arteries = Annotated[Path, Argument(help="A folder with graphs, named_arteries and tof_masks.")]
+NewModel = Annotated[Path, Option(help="The model folder to write.")]
+ModelName = Annotated[str, Option(help="The model's name in its results.")]
+ModelVersion = Annotated[str, Option(help="The model's version in its results.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 ModelFolder = Annotated[Path | None, Option(help="A model folder, in place of the bundled one.")]
 
@@ -72,10 +76,13 @@ def run(
 
     from node.batch import run_series
     from pipelines.catalogue import pipeline_names
+    from pipelines.manifest import Manifest
     from pipelines.outcome import Status
     from pipelines.processor import Processor
 
-    names = [pipeline] if pipeline else pipeline_names()
+    names = (
+        [pipeline] if pipeline else [Manifest.read(model).pipeline] if model else pipeline_names()
+    )
     processors = {name: Processor(name, model, device, keep_empty_frames) for name in names}
     entries = run_series(series, out, processors, overlay)
     for entry in entries:
@@ -89,21 +96,20 @@ def run(
 
 @app.command()
 def demo(out: Annotated[Path, Option(help="Where the results go.")] = Path("demo-output")) -> None:
-    """Send a generated study through a node and back to a stand-in PACS, on loopback."""
+    """Send generated studies through a node and back to a stand-in PACS, on loopback."""
     from node.demo import run_demo
 
-    for line in run_demo(out):
-        typer.echo(line)
+    run_demo(out)
 
 
 @train.command("liver")
 def train_liver(
     data: Data,
-    out: Annotated[Path, Option(help="The model folder to write.")],
+    out: NewModel,
     steps: Annotated[int, Option(min=1, help="Batches of two patches.")] = 6000,
     window: Annotated[tuple[float, float], Option(help="The HU that the model sees.")] = (-40, 160),
-    name: Annotated[str, Option(help="The model's name in its results.")] = "site-liver",
-    version: Annotated[str, Option(help="The model's version in its results.")] = "1",
+    name: ModelName = "site-liver",
+    version: ModelVersion = "1",
     seed: Annotated[int, Option(min=0)] = 0,
     device: Device = "auto",
 ) -> None:
@@ -113,6 +119,27 @@ def train_liver(
 
     manifest = recipe.liver_manifest(name, version, window)
     train(data, out, manifest, recipe.liver_schedule(steps, seed), device)
+    typer.echo(f"The model is in {out}.")
+
+
+@train.command("willis")
+def train_willis(
+    data: Arteries,
+    out: NewModel,
+    site: Annotated[Path | None, Option(help="Your own scans, masks and landmarks.")] = None,
+    steps: Annotated[int, Option(min=1, help="For each of the three networks.")] = 5000,
+    renderings: Annotated[int, Option(min=1, help="Of each person, to calibrate on.")] = 8,
+    name: ModelName = "site-willis",
+    version: ModelVersion = "1",
+    seed: Annotated[int, Option(min=0)] = 0,
+    device: Device = "auto",
+) -> None:
+    """Train on images rendered from artery shapes. Run it again to resume."""
+    from training.willis import recipe
+    from training.willis.train import train
+
+    manifest, schedule = recipe.willis_manifest(name, version), recipe.willis_schedule(steps, seed)
+    train(data, site, out, manifest, schedule, renderings, device)
     typer.echo(f"The model is in {out}.")
 
 
@@ -127,6 +154,23 @@ def evaluate_liver(
     from training.liver.evaluate import evaluate, format_scores
 
     typer.echo(format_scores(evaluate(data, split, model, device)))
+
+
+@evaluate.command("willis")
+def evaluate_willis(
+    data: Arteries,
+    real: Annotated[
+        Path | None, Option(help="A folder of real scans, with landmarks.json.")
+    ] = None,
+    renderings: Annotated[int, Option(min=1, help="Scans to render of each person.")] = 8,
+    model: ModelFolder = None,
+    device: Device = "auto",
+) -> None:
+    """Print recall, precision and error for each bifurcation, on people kept out of training."""
+    from training.willis.evaluate import evaluate
+
+    for part in evaluate(data, real, renderings, model, device):
+        typer.echo(part)
 
 
 def main() -> None:

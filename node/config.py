@@ -19,7 +19,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from dicom_io.errors import HilumError
-from pipelines.catalogue import RESERVED_NAMES, pipeline_names
+from pipelines.catalogue import pipeline_names
 
 LARGEST_FILE_BYTES = 2**20
 
@@ -84,7 +84,7 @@ class Route(Table):
     @field_validator("pipeline")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        if name not in (*pipeline_names(), *RESERVED_NAMES):
+        if name not in pipeline_names():
             raise ValueError(f"should be {' or '.join(map(repr, pipeline_names()))}")
         return name
 
@@ -96,9 +96,9 @@ class Config(Table):
     routes: list[Route] = Field(min_length=1)
 
     @property
-    def active_routes(self) -> dict[str, Route]:
+    def route_of(self) -> dict[str, Route]:
         """By pipeline."""
-        return {r.pipeline: r for r in self.routes if r.pipeline not in RESERVED_NAMES}
+        return {r.pipeline: r for r in self.routes}
 
     @model_validator(mode="after")
     def _routes_can_deliver(self) -> Self:

@@ -1,16 +1,18 @@
 """`hilum demo`: generated studies through a real node, and back to a stand-in PACS."""
 
+import shutil
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from rich.console import Console
+from rich.table import Column, Table
 from sqlalchemy import select
 
 from dicom_io.errors import HilumError
 from dicom_io.overlay import write_overlay
 from dicom_io.provenance import NOTICE
-from dicom_io.sr import read_measurements
+from dicom_io.sr_reading import read_measurements
 from node.config import Config, Peer
 from node.database import Database
 from node.records import Delivery, DeliveryState, Job
@@ -23,48 +25,66 @@ from pipelines.outcome import Status
 PATIENCE_SECONDS = 300
 
 
-def run_demo(out: Path) -> Iterator[str]:
-    """Yields lines for the user as it goes."""
+def run_demo(out: Path) -> None:
+    console, names, pacs_port = (
+        Console(width=110, markup=False, highlight=False),
+        pipeline_names(),
+        free_port(),
+    )
     out.mkdir(parents=True, exist_ok=True)
-    for name in pipeline_names():
-        with TemporaryDirectory() as scratch:
-            yield from _demonstrate(name, Path(scratch), out)
-    yield NOTICE
-
-
-def _demonstrate(name: str, scratch: Path, out: Path) -> Iterator[str]:
-    yield f"Drawing a phantom for the {name} pipeline."
-    source = load_pipeline(name).write_phantom(scratch / "source")
-    pacs_port = free_port()
-    with stand_in_pacs(scratch / "pacs", pacs_port) as stored:
-        tables = {
-            "node": {"port": free_port(), "quiet_seconds": 1},
-            "peers": {"pacs": {"ae_title": "PACS", "host": LOOPBACK, "port": pacs_port}},
-            "routes": [{"pipeline": name, "deliver_to": ["pacs"]}],
-        }
-        config = Config.model_validate(tables, context=scratch)
-        yield "Starting a node and a stand-in PACS on loopback."
+    tables = {
+        "node": {"port": free_port(), "quiet_seconds": 1},
+        "peers": {"pacs": {"ae_title": "PACS", "host": LOOPBACK, "port": pacs_port}},
+        "routes": [{"pipeline": name, "deliver_to": ["pacs"]} for name in names],
+    }
+    console.print("Starting a node and a stand-in PACS on loopback.")
+    with TemporaryDirectory() as folder, stand_in_pacs(Path(folder) / "pacs", pacs_port) as stored:
+        config = Config.model_validate(tables, context=Path(folder))
+        node = Peer(ae_title=config.node.ae_title, host=LOOPBACK, port=config.node.port)
         with running_node(config) as database:
-            yield f"Sending {len(source)} slices."
-            node = Peer(ae_title=config.node.ae_title, host=LOOPBACK, port=config.node.port)
-            if problems := [why for _, why in Sender("PACS", node).send(source) if why]:
-                raise HilumError(problems[0])
-            _await_results(database)
-    seg, sr, overlay = (out / f"{name}-{end}" for end in ("seg.dcm", "sr.dcm", "overlay.png"))
-    for received, kept in zip(stored, (seg, sr), strict=True):
-        kept.write_bytes(received.read_bytes())
-    write_overlay(source, seg, overlay)
-    yield "\nThe PACS received this report on the synthetic scan:\n"
-    for subject, figures in read_measurements(sr).items():
-        yield f"  {subject:<14}" + "".join(f"{value:8.1f} {unit}" for value, unit in figures)
-    yield f"\nSEG      {seg}\nSR       {sr}\nOverlay  {overlay}\n"
+            for name in names:
+                source = load_pipeline(name).write_phantom(Path(folder) / name)
+                console.print(f"\nSending the {len(source)} slices of the {name} phantom.")
+                if problems := [why for _, why in Sender("PACS", node).send(source) if why]:
+                    raise HilumError(problems[0])
+                _await_results(database, name)
+                seg, sr, overlay = (
+                    out / f"{name}-{end}" for end in ("seg.dcm", "sr.dcm", "overlay.png")
+                )
+                for received, kept in zip(stored[-2:], (seg, sr), strict=True):
+                    shutil.copyfile(received, kept)
+                write_overlay(source, seg, sr, overlay)
+                console.print("The PACS received this report on the synthetic scan:\n", _table(sr))
+                console.print(
+                    f"\nSEG      {seg}\nSR       {sr}\nOverlay  {overlay}", soft_wrap=True
+                )
+    console.print(f"\n{NOTICE}")
 
 
-def _await_results(database: Database) -> None:
+def _table(sr: Path) -> Table:
+    rows = read_measurements(sr)
+    names = list(sorted(rows.values(), key=len)[-1])
+    table = Table(
+        Column(min_width=24), *(Column(name, justify="right") for name in names), box=None
+    )
+    for subject, figures in rows.items():
+        table.add_row(
+            subject, *("{:g} {}".format(*figures[n]) if n in figures else "-" for n in names)
+        )
+    return table
+
+
+def _await_results(database: Database, pipeline: str) -> None:
+    """Each series is offered to every route. The one job that does not skip it must be done."""
     deadline = time.monotonic() + PATIENCE_SECONDS
+    ended = (
+        select(Job)
+        .filter_by(pipeline=pipeline)
+        .where(Job.finished_at.is_not(None), Job.status != Status.SKIPPED)
+    )
     while time.monotonic() < deadline:
         with database.begin() as session:
-            job = session.scalar(select(Job).where(Job.finished_at.is_not(None)))
+            job = session.scalar(ended)
             owed = session.scalar(select(Delivery).filter_by(status=DeliveryState.PENDING))
         if job and job.status != Status.DONE:
             raise HilumError(f"The job ended as {job.status}. {job.reason}")

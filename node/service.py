@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def running_node(config: Config) -> Iterator[Database]:
     """Enters once the models are loaded. What is unfinished at exit resumes at the next start."""
-    node, routes = config.node, config.active_routes
+    node, routes = config.node, config.route_of
     with ExitStack() as parts:
         receiver = parts.enter_context(closing(Receiver(config)))
         spool = Spool(node.data_dir)
@@ -71,9 +71,6 @@ def running_node(config: Config) -> Iterator[Database]:
 def _warn_of_idle_parts(config: Config, database: Database, destinations: set[str]) -> None:
     if config.web:
         logger.warning("This release has no web interface, so [web] has no effect.")
-    for route in config.routes:
-        if route.pipeline not in config.active_routes:
-            logger.warning("This release has no %s pipeline, so its route is idle.", route.pipeline)
     with database.begin() as session:
         owed = select(Delivery.peer).filter_by(status=DeliveryState.PENDING).distinct()
         for peer in set(session.scalars(owed)) - destinations:

@@ -79,7 +79,9 @@ def _work(pipe: Connection, routes: Mapping[str, Route], device: str) -> None:
     # A terminal or systemd signals the whole group. The node decides when its worker ends.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    from pipelines.processor import Processor  # torch stays out of the node's own process
+    # torch and highdicom stay out of the node's own process.
+    from dicom_io.provenance import load_standard_tables
+    from pipelines.processor import Processor
 
     silence_libraries()
     with suppress(EOFError, ConnectionError):  # the node has gone
@@ -91,8 +93,7 @@ def _work(pipe: Connection, routes: Mapping[str, Route], device: str) -> None:
         except HilumError as error:
             pipe.send(error)
             return
-        for processor in processors.values():
-            processor.warm_up()
+        load_standard_tables()
         pipe.send("ready")
         while True:
             pipeline, paths, out = pipe.recv()

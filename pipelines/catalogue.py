@@ -4,26 +4,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dicom_io.acquisition import Acquisition
 from dicom_io.errors import HilumError
 from dicom_io.findings import Findings
 from dicom_io.volume import Volume
+from pipelines.manifest import Manifest
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from pipelines.runtime.model import Model
 
 ROOT = Path(__file__).parent
-# Names that a configuration may already use. Their routes take nothing in this release.
-RESERVED_NAMES = ("willis",)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pipeline:
-    labels: tuple[str, ...]  # what a model's manifest must list
+    build_network: Callable[[Manifest], "nn.Module"]
     objection: Callable[[Acquisition], str | None]  # why a series is not for this pipeline
-    analyse: Callable[[Volume, "Model"], Findings]  # raises Refusal
+    analyse: Callable[[Volume, "Model[Any]"], Findings]  # raises Refusal
     write_phantom: Callable[[Path], list[Path]]  # a generated series, for the demo
 
 

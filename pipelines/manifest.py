@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -21,8 +22,8 @@ class Manifest:
     architecture: str
     channels: list[int]
     spacing_mm: float
-    window: list[float]  # [low, high], in the image's own units
-    labels: list[str]  # the names of classes 1, 2, ...; class 0 is the background
+    window: list[float]  # [low, high], in HU, or in units that the pipeline defines
+    labels: list[str]  # the names of what the model finds, in order
     format: int = FORMAT
 
     def __post_init__(self) -> None:
@@ -40,11 +41,18 @@ class Manifest:
         if not self.spacing_mm > 0:
             raise HilumError(f"A model's spacing_mm should be positive, not {self.spacing_mm}.")
 
+    def expect(self, architecture: str, labels: Sequence[str]) -> None:
+        if self.architecture != architecture or self.labels != list(labels):
+            raise HilumError(
+                f"The model {self.name} should have the architecture {architecture}, "
+                f"and the labels {', '.join(labels)}."
+            )
+
     def write(self, folder: Path) -> None:
         (folder / MANIFEST_FILE).write_text(json.dumps(asdict(self), indent=2) + "\n")
 
     @staticmethod
-    def read(folder: Path, pipeline: str) -> "Manifest":
+    def read(folder: Path) -> "Manifest":
         try:
             manifest = Manifest(**json.loads((folder / MANIFEST_FILE).read_bytes()))
         except (OSError, ValueError, TypeError) as error:
@@ -53,6 +61,4 @@ class Manifest:
             raise HilumError(
                 f"{folder} has model format {manifest.format}, and this release reads {FORMAT}."
             )
-        if manifest.pipeline != pipeline:
-            raise HilumError(f"{folder} holds a model for {manifest.pipeline}, not {pipeline}.")
         return manifest

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
+from pydicom import Dataset
 
 from dicom_io.acquisition import Acquisition
-from dicom_io.errors import HilumError, Refusal
+from dicom_io.errors import Refusal
 from dicom_io.files import read_header
 from dicom_io.findings import Algorithm
 from dicom_io.pixels import read_volume
-from dicom_io.provenance import complete_headers, load_standard_tables
+from dicom_io.provenance import complete_headers
 from dicom_io.seg import build_seg
 from dicom_io.sr import build_sr
 from dicom_io.stack import stack_slices
@@ -36,20 +36,13 @@ class Processor:
         keep_empty_frames: bool = False,
     ) -> None:
         self.pipeline = load_pipeline(name)
-        self.model = load_model(model or bundled_model(name), name, choose_device(device))
+        self.model = load_model(
+            model or bundled_model(name), name, self.pipeline.build_network, choose_device(device)
+        )
         self.keep_empty_frames = keep_empty_frames
         manifest = self.model.manifest
-        if tuple(manifest.labels) != self.pipeline.labels:
-            raise HilumError(f"The labels of {model} should be {', '.join(self.pipeline.labels)}.")
         self.algorithm = Algorithm(
             name=manifest.name, version=manifest.version, weights_sha256=self.model.weights_sha256
-        )
-
-    def warm_up(self) -> None:
-        """Load now what the first series would otherwise wait for."""
-        load_standard_tables()
-        self.model.logits(
-            torch.zeros(1, *[self.model.network.stride] * 3, device=self.model.device)
         )
 
     def process(self, paths: Sequence[Path], out: Path) -> Outcome:
@@ -67,22 +60,21 @@ class Processor:
             where = f"{Path(frame.filename).name}, line {frame.lineno}"
             return Outcome(status=Status.FAILED, reason=f"{type(error).__name__} in {where}.")
 
+    def _objection(self, header: Dataset) -> str | None:
+        return self.pipeline.objection(Acquisition.of(header))
+
     def _process(self, paths: Sequence[Path], out: Path) -> Outcome:
         seconds: dict[str, float] = {}
         with _timed(seconds, "read"):
+            # Every route is offered every series, so one of another kind is turned away unread.
+            sample = [self._objection(read_header(path)) for path in paths[:: len(paths) // 8 + 1]]
+            if sample and all(sample):
+                return Outcome(status=Status.SKIPPED, reason=sample[0])
             headers = [read_header(path) for path in paths]
-            acquisitions = [Acquisition.of(header) for header in headers]
-            objections = [self.pipeline.objection(each) for each in acquisitions]
-            if all(objections):
-                return Outcome(status=Status.SKIPPED, reason=objections[0])
             # Some scanners file the scout with the slices. Anything else that differs is a part.
-            slices = [
-                h
-                for h, a in zip(headers, acquisitions, strict=True)
-                if "LOCALIZER" not in a.image_type
-            ]
-            if len(slices) != objections.count(None):
-                raise Refusal(f"The series mixes kinds of image. {max(filter(None, objections))}")
+            slices = [h for h in headers if "LOCALIZER" not in Acquisition.of(h).image_type]
+            if objection := next(filter(None, map(self._objection, slices)), None):
+                raise Refusal(f"The series mixes kinds of image. {objection}")
             stack = stack_slices(slices)
             volume = read_volume(stack)
         with _timed(seconds, "analyse"):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dicom_io.synthetic import write_ct_series
+from dicom_io.synthetic import write_series
 from pipelines.liver.phantom import abdomen
 from pipelines.processor import Processor
 
@@ -34,9 +34,14 @@ def phantom():
 
 @pytest.fixture
 def phantom_files(phantom, tmp_path):
-    return write_ct_series(phantom, tmp_path / "phantom")
+    return write_series(phantom, tmp_path / "phantom")
 
 
 @pytest.fixture(scope="session")
 def liver():
     return Processor("liver")
+
+
+@pytest.fixture(scope="session")
+def willis():
+    return Processor("willis")

@@ -58,8 +58,16 @@ def storescu(port, *paths, calling="PACS", called="HILUM", options=()):
 
 def dciodvfy_errors(path):
     report = call(program("dciodvfy"), path).stderr.splitlines()
-    assert {"Segmentation", "ComprehensiveSR"} & set(report), report
+    assert {"Segmentation", "ComprehensiveSR", "Comprehensive3DSR"} & set(report), report
     return [line for line in report if "Error" in line]
+
+
+def pixelmed_errors(sr):
+    limits = ("xpathTotalOpLimit", "xpathExprOpLimit", "xpathExprGrpLimit")
+    options = {"JAVA_TOOL_OPTIONS": " ".join(f"-Djdk.xml.{limit}=0" for limit in limits)}
+    report = call(program("DicomSRValidator"), sr, env=os.environ | options).stdout
+    assert "TID_1500" in report and "Root Template Validation Complete" in report, report
+    return [line for line in report.splitlines() if line.startswith("Error")]
 
 
 def points_by_dcmqi(seg, folder):
@@ -78,14 +86,14 @@ def points_by_dcmqi(seg, folder):
 class Node:
     """`hilum serve`, with one peer called PACS."""
 
-    def __init__(self, folder, pacs_port, quiet_seconds=0.5):
+    def __init__(self, folder, pacs_port, quiet_seconds=0.5, pipelines=("liver",)):
         self.port = free_port()
         self.data = folder / "data"
         self.config = folder / "config.toml"
         self.config.write_text(
             f"[node]\nport = {self.port}\nquiet_seconds = {quiet_seconds}\n"
             f'[peers.pacs]\nae_title = "PACS"\nhost = "{LOOPBACK}"\nport = {pacs_port}\n'
-            '[[routes]]\npipeline = "liver"\ndeliver_to = ["pacs"]\n'
+            + "".join(f'[[routes]]\npipeline = "{p}"\ndeliver_to = ["pacs"]\n' for p in pipelines)
         )
         self._log = folder / "node.log"
 

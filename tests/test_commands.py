@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from pydicom import dcmread
 
-from dicom_io.synthetic import write_ct_series
+from dicom_io.synthetic import write_series
 from node.stand_in import LOOPBACK, free_port
 from tests.programs import HILUM, Node, call
 from tests.scans import edit, oblique_volume
@@ -19,7 +19,7 @@ def assert_one_line_error(result, text):
 
 
 def test_run_writes_results_and_an_entry_for_each_series(phantom_files, tmp_path):
-    edit(write_ct_series(oblique_volume(0), tmp_path / "phantom" / "z"), Modality="MR")
+    edit(write_series(oblique_volume(0), tmp_path / "phantom" / "z"), Modality="PT")
     (tmp_path / "phantom" / "notes.txt").write_text("not DICOM")
     out = tmp_path / "out"
     assert call(HILUM, "run", tmp_path / "phantom", "--out", out).returncode == 0
@@ -42,7 +42,10 @@ def test_the_demo_prints_the_volumes_and_draws_the_liver_on_the_viewers_left(tmp
     demo = call(HILUM, "demo", "--out", tmp_path)
     assert demo.returncode == 0, demo.stderr
     assert demo.stdout.count(" ml") == 8
-    for name in ("liver-seg.dcm", "liver-sr.dcm", "liver-overlay.png"):
+    assert "Left carotid terminus" in demo.stdout
+    for name in [
+        f"{p}-{end}" for p in ("liver", "willis") for end in ("seg.dcm", "sr.dcm", "overlay.png")
+    ]:
         assert str(tmp_path / name) in demo.stdout and (tmp_path / name).exists()
     red, green, blue = np.array(Image.open(tmp_path / "liver-overlay.png"), int).transpose(2, 0, 1)
     orange_vii = ((red - green > 25) & (green - blue > 35))[:440, 30:410]

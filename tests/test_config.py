@@ -18,10 +18,9 @@ def test_the_example_loads_and_its_paths_start_beside_it(tmp_path):
     assert (config.node.host, config.node.data_dir) == ("127.0.0.1", tmp_path / "data")
 
 
-def test_a_web_table_and_a_willis_route_load_and_take_nothing(tmp_path):
-    more = '[[routes]]\npipeline = "willis"\ndeliver_to = ["pacs"]\n'
-    more += '[web]\nport = 8080\ntoken_file = "token"\n'
-    assert list(load(tmp_path, EXAMPLE + more).active_routes) == ["liver"]
+def test_a_web_table_loads(tmp_path):
+    config = load(tmp_path, EXAMPLE + '[web]\nport = 8080\ntoken_file = "token"\n')
+    assert list(config.route_of) == ["liver", "willis"]
 
 
 def test_a_file_from_notepad_gives_the_same_configuration(tmp_path):

@@ -13,7 +13,9 @@ from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
 from dicom_io.files import find_series
+from dicom_io.nifti import read_nifti
 from dicom_io.seg import read_seg
+from dicom_io.synthetic import TOF, write_series
 from node.config import Peer
 from node.sender import Sender
 from node.stand_in import LOOPBACK, free_port, stand_in_pacs
@@ -114,6 +116,20 @@ def test_real_series_go_from_storescu_into_their_studies_in_orthanc(real_dicom, 
                 assert (value_at(labels, lps_mm) == number).all()
                 assert 60 < np.median(value_at(image, lps_mm)) < 180
     assert "CRLM" not in node.log and "HCC" not in node.log
+
+
+def test_the_real_tof_goes_from_storescu_into_orthanc(shared, tmp_path):
+    write_series(read_nifti(shared / "willis/real/tof_head.nii.gz"), tmp_path / "tof", TOF)
+    with (
+        Orthanc(tmp_path / "orthanc").running() as orthanc,
+        Node(tmp_path, orthanc.port, pipelines=("liver", "willis")).running() as node,
+    ):
+        assert storescu(node.port, tmp_path / "tof").returncode == 0
+        wait_for(lambda: [d["status"] for d in node.rows("deliveries")] == ["stored"] * 2)
+        assert [job["status"] for job in node.rows("jobs")] == ["skipped", "done"]
+        (study,) = orthanc.json("/studies")
+        listed = orthanc.json(f"/studies/{study}/series")
+        assert sorted(entry["MainDicomTags"]["Modality"] for entry in listed) == ["SEG", "SR"]
 
 
 def test_a_gap_is_refused_and_the_late_slice_brings_one_result(

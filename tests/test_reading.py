@@ -8,7 +8,7 @@ from pydicom import dcmread
 from dicom_io.errors import Refusal
 from dicom_io.files import find_series
 from dicom_io.nifti import read_nifti
-from dicom_io.synthetic import write_ct_series
+from dicom_io.synthetic import write_series
 from dicom_io.volume import Grid, Volume
 from tests.programs import call, program
 from tests.scans import all_positions, edit, oblique_volume, position_in, read, value_at
@@ -19,13 +19,13 @@ def axial(tmp_path):
     """Ten slices, at z = 0, 2.5, ... 22.5 mm."""
     grid = Grid.axial((0, 0, 11.25), (10, 8, 6), (2.5, 1, 1))
     voxels = np.arange(480).reshape(grid.shape)
-    return write_ct_series(Volume(voxels, grid.affine), tmp_path / "series")
+    return write_series(Volume(voxels, grid.affine), tmp_path / "series")
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_voxel_keeps_its_place_whatever_the_orientation_and_file_order(seed, tmp_path):
     original = oblique_volume(seed)
-    paths = write_ct_series(original, tmp_path)
+    paths = write_series(original, tmp_path)
     edit(paths, InstanceNumber=1, SliceThickness=9)
     _, volume = read(np.random.default_rng(seed).permutation(paths))
     assert (value_at(volume, all_positions(original)) == original.voxels.ravel()).all()
@@ -34,7 +34,7 @@ def test_every_voxel_keeps_its_place_whatever_the_orientation_and_file_order(see
 
 
 def test_simpleitk_puts_the_same_voxels_in_the_same_places(tmp_path):
-    paths = write_ct_series(oblique_volume(1), tmp_path)
+    paths = write_series(oblique_volume(1), tmp_path)
     sitk.WriteImage(
         sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path))),
         tmp_path / "theirs.nii",
@@ -60,7 +60,7 @@ def test_a_tilted_gantry_shears_the_grid(axial):
     "command", [["dcmcjpeg"], ["dcmcjpls"], ["dcmcrle"], ["dcmconv", "+ti"], ["dcmconv", "+tb"]]
 )
 def test_a_series_that_dcmtk_encoded_reads_the_same(command, tmp_path):
-    paths = write_ct_series(oblique_volume(0), tmp_path)
+    paths = write_series(oblique_volume(0), tmp_path)
     _, plain = read(paths)
     for path in paths:
         call(program(command[0]), *command[1:], path, path.with_suffix(".new"), check=True)

@@ -1,5 +1,3 @@
-import os
-
 import highdicom as hd
 import numpy as np
 import pytest
@@ -8,11 +6,12 @@ from pydicom import dcmread
 from dicom_io.findings import Algorithm
 from dicom_io.provenance import complete_headers
 from dicom_io.seg import build_seg, read_seg
-from dicom_io.sr import build_sr, read_measurements
-from dicom_io.synthetic import write_ct_series
+from dicom_io.sr import build_sr
+from dicom_io.sr_reading import read_measurements
+from dicom_io.synthetic import write_series
 from dicom_io.volume import Volume
 from pipelines.liver.report import describe
-from tests.programs import call, dciodvfy_errors, points_by_dcmqi, program
+from tests.programs import dciodvfy_errors, pixelmed_errors, points_by_dcmqi
 from tests.scans import edit, oblique_volume, position_in, read, value_at
 
 ALGORITHM = Algorithm(name="a-model", version="7.1", weights_sha256="ab" * 32)
@@ -43,14 +42,14 @@ def scan(seed):
 
 @pytest.fixture
 def source(tmp_path):
-    return write_ct_series(scan(0), tmp_path / "source")
+    return write_series(scan(0), tmp_path / "source")
 
 
 @pytest.mark.parametrize("keep_empty_frames", [False, True])
 @pytest.mark.parametrize("seed", range(4))
 def test_dcmqi_reads_the_same_voxels_at_the_same_coordinates(seed, keep_empty_frames, tmp_path):
     original = scan(seed)
-    paths = write_ct_series(original, tmp_path / "source")
+    paths = write_series(original, tmp_path / "source")
     edit(paths, SliceThickness=9, SpacingBetweenSlices=0.7)
     seg, _ = write_results(paths[::-1], tmp_path, keep_empty_frames)
     truth = Volume(labels_of(original.voxels), original.affine)
@@ -66,7 +65,7 @@ def test_dcmqi_reads_the_same_voxels_at_the_same_coordinates(seed, keep_empty_fr
 def test_each_frame_lies_on_the_slice_that_it_names(seed, tilted, tmp_path):
     volume = scan(seed)
     volume.affine[:3, 0] += tilted * 0.8 * volume.affine[:3, 1]
-    paths = write_ct_series(volume, tmp_path / "source")
+    paths = write_series(volume, tmp_path / "source")
     slices = {image.SOPInstanceUID: image for image in map(dcmread, paths)}
     path, _ = write_results(paths, tmp_path)
     seg = dcmread(path)
@@ -105,18 +104,18 @@ def test_the_report_gives_each_volume_and_share(source, tmp_path):
     labels = labels_of(scan(0).voxels)
     figures = read_measurements(write_results(source, tmp_path)[1])
     count = np.count_nonzero(labels == 4)
-    assert figures["Segment IV"] == [
+    assert list(figures["Segment IV"].values()) == [
         (round(count * np.prod(scan(0).grid.spacing_mm) / 1000, 1), "ml"),
         (round(100 * count / np.count_nonzero(labels), 1), "%"),
     ]
-    remarks = dcmread(tmp_path / "sr.dcm").ContentSequence[-1].ContentSequence
+    remarks = dcmread(tmp_path / "sr.dcm").ContentSequence[-2].ContentSequence
     assert remarks[0].TextValue == "Segment VIII was not seen."
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_each_point_is_the_centre_of_a_pixel_of_its_segment(seed, tmp_path):
     original = scan(seed)
-    paths = write_ct_series(original, tmp_path / "source")
+    paths = write_series(original, tmp_path / "source")
     slices = {image.SOPInstanceUID: image for image in map(dcmread, paths)}
     seg, sr = write_results(paths, tmp_path)
     number_of = {s.TrackingUID: s.SegmentNumber for s in dcmread(seg).SegmentSequence}
@@ -160,12 +159,7 @@ def test_dciodvfy_finds_no_error(source, change, tmp_path):
 
 def test_pixelmed_finds_no_error_against_tid_1500(source, tmp_path):
     _, sr = write_results(source, tmp_path)
-    limits = ("xpathTotalOpLimit", "xpathExprOpLimit", "xpathExprGrpLimit")
-    options = {"JAVA_TOOL_OPTIONS": " ".join(f"-Djdk.xml.{limit}=0" for limit in limits)}
-    report = call(program("DicomSRValidator"), sr, env=os.environ | options).stdout
-    assert "TID_1500" in report
-    assert "Root Template Validation Complete" in report
-    assert [line for line in report.splitlines() if line.startswith("Error")] == []
+    assert pixelmed_errors(sr) == []
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ import torch
 from dicom_io.errors import HilumError
 from dicom_io.volume import Grid, Volume
 from pipelines.catalogue import bundled_model
+from pipelines.liver.network import build_network
 from pipelines.runtime.labelling import best_class, label_grid
 from pipelines.runtime.model import load_model
 from pipelines.runtime.resampling import Field, condense, positions
-from pipelines.runtime.unet import UNet
+from pipelines.runtime.unet import UNet, fold_batch_norm
 from tests.scans import all_positions, oblique_volume
 
 CPU = torch.device("cpu")
@@ -56,7 +57,7 @@ def test_folding_batch_norm_changes_no_output():
     network, image = UNet([4, 8], 3), torch.rand(2, 1, 8, 12, 16)
     network(image)
     before = network.eval()(image)
-    network.fold_batch_norm()
+    fold_batch_norm(network)
     torch.testing.assert_close(network(image), before)
 
 
@@ -67,6 +68,7 @@ def test_folding_batch_norm_changes_no_output():
         ({"pipeline": "other"}, "model for other"),
         ({"channels": [8, 16]}, "not what the manifest describes"),
         ({"channels": ["8"]}, "channels should be"),
+        ({"labels": ["I"]}, "should have the architecture unet, and the labels I, II"),
         ({"window": [160, -40]}, "from low to high"),
         ({"name": "a\\b"}, "name should be"),
         ({"spacing_mm": "3"}, "not a model folder"),
@@ -76,4 +78,4 @@ def test_a_wrong_model_folder_is_explained(change, message, tmp_path):
     manifest = shutil.copytree(bundled_model("liver"), tmp_path / "model") / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(HilumError, match=message):
-        load_model(manifest.parent, "liver", CPU)
+        load_model(manifest.parent, "liver", build_network, CPU)

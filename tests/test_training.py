@@ -1,5 +1,4 @@
 import sys
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -52,17 +51,17 @@ def test_focal_dice_is_the_value_worked_out_by_hand():
 def test_training_learns_and_a_resumed_run_ends_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
 
-    def draw(_):
-        images = torch.rand(2, 1, 16, 16, 16).round()
-        return images, images[:, 0].long()
-
     def run(name, stop=None):
         torch.manual_seed(0)
         network = UNet([16, 16], 2).to(memory_format=torch.channels_last_3d)
         schedule = loop.Schedule(steps=80, learning_rate=0.03, weight_decay=0.1, seed=0)
-        steps = loop.fit(
-            network, draw, partial(segmentation_loss, gamma=2), schedule, tmp_path / name
-        )
+
+        def loss(_):
+            images = torch.rand(2, 1, 16, 16, 16).round()
+            logits = loop.in_mixed_precision(network, images)
+            return segmentation_loss(logits, images[:, 0].long(), gamma=2)
+
+        steps = loop.fit(network, loss, schedule, tmp_path / name)
         return [loss for _, loss in islice(steps, stop)]
 
     unbroken = run("unbroken")
@@ -88,9 +87,9 @@ def test_patches_are_never_mirrored_and_their_labels_lie_on_the_liver(phantom, l
 
 
 def test_the_training_loop_needs_no_dicom_library():
-    code = "import sys, training.liver.recipe; print(*sys.modules)"
+    code = "import sys, training.liver.recipe, training.willis.recipe; print(*sys.modules)"
     loaded = set(call(sys.executable, "-c", code, check=True).stdout.split())
-    assert not loaded & {"pydicom", "highdicom", "SimpleITK", "pydantic", "rich", "typer", "PIL"}
+    assert not loaded & {"pydicom", "highdicom", "SimpleITK", "pydantic", "rich", "skimage", "PIL"}
 
 
 def test_evaluation_scores_a_models_own_labels_as_right_however_they_are_stored(decathlon):

@@ -27,12 +27,12 @@ class Example:
 def prepare(patient: str, image: Volume, labels: Volume, manifest: Manifest) -> Example:
     low, high = manifest.window
     field = condense(image, (low, high), manifest.spacing_mm, torch.device("cpu"))
+    return Example(patient=patient, image=field, labels=labelled_part(labels))
+
+
+def labelled_part(labels: Volume) -> Field:
     labels = labels.crop(bounding_box(labels.voxels))
-    return Example(
-        patient=patient,
-        image=field,
-        labels=Field(torch.tensor(labels.voxels.astype(np.uint8))[None], labels.affine),
-    )
+    return Field(torch.tensor(labels.voxels.astype(np.uint8))[None], labels.affine)
 
 
 def write_cache(path: Path, examples: Sequence[Example]) -> None:
@@ -41,6 +41,10 @@ def write_cache(path: Path, examples: Sequence[Example]) -> None:
         arrays[f"{index}.image"] = (example.image.values * 255).round().byte().numpy()
         arrays[f"{index}.labels"] = example.labels.values.numpy()
         arrays[f"{index}.affines"] = np.stack([example.image.affine, example.labels.affine])
+    write_arrays(path, arrays)
+
+
+def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
     partial = path.with_suffix(".partial.npz")
     np.savez_compressed(partial, **arrays)
     partial.replace(path)

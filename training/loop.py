@@ -18,8 +18,6 @@ WARM_UP_STEPS = 50
 # Statistics from a batch of two are noisy. The last steps use the running ones, as inference does.
 FROZEN_NORM_SHARE = 0.15
 
-Batch = tuple[Tensor, Tensor]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
@@ -74,13 +72,11 @@ class Optimiser:
 
 def fit(
     network: nn.Module,
-    draw_batch: Callable[[np.random.Generator], Batch],
-    loss_of: Callable[[Tensor, Tensor], Tensor],
+    loss_on_a_batch: Callable[[np.random.Generator], Tensor],
     schedule: Schedule,
     checkpoint: Path,
 ) -> Iterator[tuple[int, float]]:
     """Train `network` in place, yielding the number of steps done and the last loss."""
-    device = next(network.parameters()).device
     optimiser = Optimiser(network, schedule.weight_decay)
     first_step = _restore(checkpoint, network, optimiser) if checkpoint.exists() else 0
     saved_at = time.monotonic()
@@ -89,10 +85,7 @@ def fit(
         # Seeding each step makes a resumed run the same as an unbroken one.
         rng = np.random.default_rng([schedule.seed, step])
         torch.manual_seed(rng.integers(2**32))
-        images, targets = draw_batch(rng)
-        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
-            output = network(images.contiguous(memory_format=torch.channels_last_3d))
-        loss = loss_of(output.float(), targets)
+        loss = loss_on_a_batch(rng)
         if not loss.isfinite():
             raise HilumError(f"Training diverged at step {step + 1}. Try another seed.")
         network.zero_grad()
@@ -103,6 +96,12 @@ def fit(
             _save(checkpoint, network, optimiser, step + 1)
             saved_at = time.monotonic()
         yield step + 1, loss.item()
+
+
+def in_mixed_precision(network: nn.Module, images: Tensor) -> Tensor:
+    """On a CPU, bfloat16 gradients go wrong in a layer that is narrower than its kernel."""
+    with torch.autocast(images.device.type, torch.bfloat16, enabled=_has_bfloat16(images.device)):
+        return network(images.contiguous(memory_format=torch.channels_last_3d)).float()
 
 
 def _as_matrix(kernel: Tensor) -> Tensor:

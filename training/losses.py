@@ -26,3 +26,9 @@ def segmentation_loss(logits: Tensor, labels: Tensor, gamma: float) -> Tensor:
     log_probabilities = logits.log_softmax(dim=1)
     cross_entropy = torch.nn.functional.nll_loss(log_probabilities, labels)
     return focal_dice_loss(log_probabilities.exp(), labels, gamma) + cross_entropy
+
+
+def centreline_loss(logits: Tensor, centreline: Tensor) -> Tensor:
+    """Cross-entropy along centrelines alone: a thin vessel weighs as much as a wide one."""
+    margin = (logits[:, 0] - logits[:, 1])[centreline]
+    return torch.nn.functional.softplus(margin).sum() / (len(margin) + 50)

@@ -5,32 +5,29 @@ from pathlib import Path
 from dicom_io.acquisition import Acquisition
 from dicom_io.errors import Refusal
 from dicom_io.findings import Findings
-from dicom_io.synthetic import write_ct_series
+from dicom_io.synthetic import write_series
 from dicom_io.volume import Volume
 from pipelines.catalogue import Pipeline
 from pipelines.liver import checks
-from pipelines.liver.anatomy import NUMERALS
+from pipelines.liver.network import build_network
 from pipelines.liver.phantom import abdomen
 from pipelines.liver.report import describe
 from pipelines.liver.segmentation import clean_scores, segment_probabilities
 from pipelines.runtime.labelling import label_grid
 from pipelines.runtime.model import Model
-
-NOT_SLICES = frozenset({"LOCALIZER", "MIP", "MINIP", "SCREEN SAVE", "PROJECTION IMAGE"})
+from pipelines.runtime.unet import UNet
 
 
 def objection(acquisition: Acquisition) -> str | None:
-    if acquisition.modality != "CT":
-        return f"The liver pipeline takes CT, and this is {acquisition.modality or 'unstated'}."
-    if kinds := acquisition.image_type & NOT_SLICES:
-        return f"The liver pipeline takes slices, and the image type is {min(kinds)}."
+    if reason := acquisition.not_slices_of("CT"):
+        return f"The liver pipeline takes {reason}."
     # Unspecified, US, is what some converters write on ordinary CT.
     if acquisition.rescale_type.upper() not in ("", "HU", "US"):
         return f"The liver pipeline takes HU, and these values are {acquisition.rescale_type}."
     return None
 
 
-def analyse(scan: Volume, model: Model) -> Findings:
+def analyse(scan: Volume, model: Model[UNet]) -> Findings:
     checks.check_grid(scan.grid)
     probabilities = segment_probabilities(scan, model)
     checks.check_found(probabilities)
@@ -45,9 +42,9 @@ def analyse(scan: Volume, model: Model) -> Findings:
 
 
 def write_phantom(folder: Path) -> list[Path]:
-    return write_ct_series(abdomen(), folder)
+    return write_series(abdomen(), folder)
 
 
 PIPELINE = Pipeline(
-    labels=NUMERALS, objection=objection, analyse=analyse, write_phantom=write_phantom
+    build_network=build_network, objection=objection, analyse=analyse, write_phantom=write_phantom
 )

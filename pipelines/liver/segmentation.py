@@ -11,26 +11,28 @@ from pipelines.liver.checks import NO_LIVER
 from pipelines.runtime.labelling import best_class
 from pipelines.runtime.model import Model
 from pipelines.runtime.resampling import Field, condense, positions
+from pipelines.runtime.search import covering_grid, foreground, logits_on
+from pipelines.runtime.unet import UNet
 
 MARGIN_MM = 24
-# The search goes through a long scan in runs of slices, so that its memory does not grow.
-SEARCH_SLICES, SEARCH_OVERLAP = 128, 16
 # The network's strides make it sensitive to where the grid falls. Two offset looks even that out.
 LOOK_OFFSETS_VOXELS = (-2, 3)
 NEIGHBOURS = np.ones((3, 3, 3), bool)
 
 
-def segment_probabilities(volume: Volume, model: Model) -> Field:
+def segment_probabilities(volume: Volume, model: Model[UNet]) -> Field:
     """Background and segments I to VIII, round the liver, at the model's spacing."""
     low, high = model.manifest.window
     image = condense(volume, (low, high), model.manifest.spacing_mm, model.device)
-    grid = _grid_round(_find_liver(image, model), model, MARGIN_MM)
+    grid = covering_grid(
+        _find_liver(image, model), model.manifest.spacing_mm, model.network, MARGIN_MM
+    )
     lps_mm = positions(grid, model.device)
     looks = []
     for offset in LOOK_OFFSETS_VOXELS:
         affine = grid.affine.copy()
         affine[:3, 3] = grid.to_lps([offset] * 3)
-        logits = model.logits(image.at(positions(Grid(grid.shape, affine), model.device)))
+        logits = logits_on(Grid(grid.shape, affine), image, model.network)
         looks.append(Field(logits.softmax(dim=0), affine).at(lps_mm, padding="border"))
     return Field(torch.stack(looks).mean(dim=0), grid.affine)
 
@@ -51,28 +53,17 @@ def clean_scores(probabilities: Field) -> Field:
     return Field(torch.cat([1 - liver[None], segments]), probabilities.affine)
 
 
-def _find_liver(image: Field, model: Model) -> Array:
+def _find_liver(image: Field, model: Model[UNet]) -> Array:
     """The corners of the box round the largest thing that looks like liver."""
     body = (image.values[0] > 0.2).cpu().numpy()
     if not body.any():
         raise Refusal(NO_LIVER)
-    grid = _grid_round(image.grid.crop(bounding_box(body)).corners_mm, model, 0)
-    liver = np.zeros(grid.shape, bool)
-    for start in range(0, max(len(liver) - SEARCH_OVERLAP, 1), SEARCH_SLICES - SEARCH_OVERLAP):
-        box = (slice(start, start + SEARCH_SLICES), slice(None), slice(None))
-        logits = model.logits(image.at(positions(grid.crop(box), model.device)))
-        liver[box] |= (logits[1:].amax(dim=0) > logits[0]).cpu().numpy()
+    corners_mm = image.grid.crop(bounding_box(body)).corners_mm
+    grid = covering_grid(corners_mm, model.manifest.spacing_mm, model.network, 0)
+    liver = (foreground(grid, image, model.network).values[0] > 0).cpu().numpy()
     if not liver.any():
         raise Refusal(NO_LIVER)
     return grid.crop(bounding_box(_largest_piece(liver))).corners_mm
-
-
-def _grid_round(corners_mm: Array, model: Model, margin_mm: float) -> Grid:
-    """An axial grid that the network can take, and that covers the corners."""
-    spacing_mm, stride = model.manifest.spacing_mm, model.network.stride
-    extent_mm = np.ptp(corners_mm, axis=0)[::-1] + 2 * margin_mm
-    shape = np.ceil(extent_mm / spacing_mm / stride).astype(int) * stride
-    return Grid.axial(corners_mm.mean(axis=0), tuple(shape.tolist()), spacing_mm)
 
 
 def _largest_piece(mask: Array) -> Array:

@@ -1,38 +1,37 @@
 """A model folder, saved and loaded."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from dicom_io.errors import HilumError
 from pipelines.manifest import WEIGHTS_FILE, Manifest
-from pipelines.runtime.unet import UNet
+from pipelines.runtime.unet import fold_batch_norm
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model:
+class Model(Generic[Network]):
     manifest: Manifest
-    network: UNet
+    network: Network
     device: torch.device
     weights_sha256: str
 
-    @torch.inference_mode()
-    def logits(self, image: Tensor) -> Tensor:
-        """(1, D, H, W) to (classes, D, H, W)."""
-        logits: Tensor = self.network(image[None].contiguous(memory_format=torch.channels_last_3d))
-        return logits[0]
 
-
-def build_network(manifest: Manifest, device: torch.device) -> UNet:
-    if manifest.architecture != "unet":
-        raise HilumError(f"The architecture should be unet, not {manifest.architecture!r}.")
-    network = UNet(manifest.channels, len(manifest.labels) + 1)
-    return network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+def place(network: Network, device: torch.device) -> Network:
+    """On the device, with channels last, which is how a CPU convolves fastest."""
+    for module in network.to(device).modules():
+        if isinstance(module, nn.Conv3d):
+            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last_3d)
+    return network
 
 
 def save_model(folder: Path, manifest: Manifest, weights: dict[str, Tensor]) -> None:
@@ -45,9 +44,13 @@ def save_model(folder: Path, manifest: Manifest, weights: dict[str, Tensor]) -> 
     manifest.write(folder)
 
 
-def load_model(folder: Path, pipeline: str, device: torch.device) -> Model:
-    manifest = Manifest.read(folder, pipeline)
-    network = build_network(manifest, device)
+def load_model(
+    folder: Path, pipeline: str, build: Callable[[Manifest], Network], device: torch.device
+) -> Model[Network]:
+    manifest = Manifest.read(folder)
+    if manifest.pipeline != pipeline:
+        raise HilumError(f"{folder} holds a model for {manifest.pipeline}, not {pipeline}.")
+    network = build(manifest)
     try:
         weights = (folder / WEIGHTS_FILE).read_bytes()
         network.load_state_dict(safetensors.torch.load(weights))
@@ -55,6 +58,10 @@ def load_model(folder: Path, pipeline: str, device: torch.device) -> Model:
         raise HilumError(
             f"{folder / WEIGHTS_FILE} is missing, damaged or not what the manifest describes."
         ) from error
-    network.fold_batch_norm()
-    digest = hashlib.sha256(weights).hexdigest()
-    return Model(manifest=manifest, network=network, device=device, weights_sha256=digest)
+    fold_batch_norm(network)
+    return Model(
+        manifest=manifest,
+        network=place(network, device).requires_grad_(False),
+        device=device,
+        weights_sha256=hashlib.sha256(weights).hexdigest(),
+    )

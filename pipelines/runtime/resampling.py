@@ -36,6 +36,11 @@ class Field:
         values = self.values.float()
         return functional.grid_sample(values[None], unit[None], mode, padding, False)[0]
 
+    def at_points(self, lps_mm: Array) -> Array:
+        """Values (channels, n) at positions (n, 3)."""
+        points = self.values.new_tensor(lps_mm, dtype=torch.float32)
+        return self.at(points[None, None])[:, 0, 0].cpu().numpy()
+
 
 def positions(grid: Grid, device: torch.device) -> Tensor:
     """(D, H, W, 3): the LPS position of every voxel."""

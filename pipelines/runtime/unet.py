@@ -51,13 +51,14 @@ class UNet(nn.Module):
             features = self.up[level](levels.pop() + coarse)
         return _unfold_voxels(self.head(features))
 
-    def fold_batch_norm(self) -> None:
-        """Merge each normalisation into its convolution. The network can then only infer."""
-        for layer in self.eval().modules():
-            if isinstance(layer, Layer):
-                convolution, norm, _ = layer
-                assert isinstance(convolution, nn.Conv3d) and isinstance(norm, nn.BatchNorm3d)
-                layer[0], layer[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+
+def fold_batch_norm(network: nn.Module) -> None:
+    """Merge each normalisation into its convolution. The network can then only infer."""
+    for layer in network.eval().modules():
+        if isinstance(layer, Layer):
+            convolution, norm, _ = layer
+            assert isinstance(convolution, nn.Conv3d) and isinstance(norm, nn.BatchNorm3d)
+            layer[0], layer[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
 
 
 def _block(channels: int) -> nn.Module:

@@ -7,14 +7,9 @@ from torch.nn import functional
 
 from dicom_io.volume import Grid
 from pipelines.runtime.resampling import positions
+from training.noise import blur, smooth_noise
 
 UNENHANCED_TISSUE_HU = 45
-
-
-def smooth_noise(shape: tuple[int, ...], knots: int, device: torch.device) -> Tensor:
-    """Noise of about unit size that turns `knots` times along each axis."""
-    noise = torch.randn(1, 1, knots, knots, knots, device=device)
-    return functional.interpolate(noise, shape, mode="trilinear", align_corners=True)[0, 0]
 
 
 def vary_appearance(
@@ -22,7 +17,7 @@ def vary_appearance(
 ) -> Tensor:
     """`hu` and the mask `liver` are (D, H, W). Fat and air lie at `floor_hu`, and stay there."""
     if liver.any():
-        inside = _blur(liver.float())
+        inside = blur(liver.float())
         typical_hu = float(hu[liver].median())
         tissue = ((hu - floor_hu) / max(typical_hu - floor_hu, 30)).clamp(0, 1)
         if rng.random() < 0.3:  # veins that have not filled yet, or stand out more
@@ -38,9 +33,9 @@ def vary_appearance(
     gain = rng.normal(0, 0.12) + smooth_noise(hu.shape, 5, hu.device) * rng.uniform(0, 0.12)
     hu = floor_hu + (hu - floor_hu) * gain.exp()
     if rng.random() < 0.25:  # thick slices
-        hu = torch.lerp(hu, _blur(hu, axes=(0,)), rng.uniform(0.5, 1.3))
+        hu = torch.lerp(hu, blur(hu, axes=(0,)), rng.uniform(0.5, 1.3))
     if rng.random() < 0.3:  # a softer or a sharper kernel
-        hu = torch.lerp(hu, _blur(hu), rng.uniform(-0.8, 0.7))
+        hu = torch.lerp(hu, blur(hu), rng.uniform(-0.8, 0.7))
     noise = torch.randn_like(hu) * rng.uniform(0, 8)
     return hu + noise * ((hu - floor_hu) / 20).clamp(0, 1)
 
@@ -52,7 +47,7 @@ def draw_head(offsets_mm: Tensor, floor_hu: float, rng: np.random.Generator) -> 
     depth_mm = 80 * (1 - ((offsets_mm - centre_mm) / radii_mm).norm(dim=-1))
     texture = smooth_noise(depth_mm.shape, 16, depth_mm.device) * rng.uniform(0, 8)
     hu = torch.where(depth_mm > rng.uniform(4, 10), rng.uniform(20, 70) + texture, 200)
-    return _blur(torch.where(depth_mm > 0, hu, floor_hu))
+    return blur(torch.where(depth_mm > 0, hu, floor_hu))
 
 
 def _add_tumours(
@@ -76,12 +71,6 @@ def _add_tumours(
 
 def _add_ascites(hu: Tensor, liver: Tensor, rng: np.random.Generator) -> Tensor:
     near = functional.avg_pool3d(liver[None, None].float(), 4)
-    near = functional.interpolate(_blur(near[0, 0])[None, None], hu.shape, mode="trilinear")[0, 0]
+    near = functional.interpolate(blur(near[0, 0])[None, None], hu.shape, mode="trilinear")[0, 0]
     fluid = (near * 12 + smooth_noise(hu.shape, 4, hu.device) * near * 12 - 0.5).clamp(0, 1)
     return torch.lerp(hu, hu.clamp(min=rng.uniform(0, 25)), fluid)
-
-
-def _blur(values: Tensor, axes: tuple[int, ...] = (0, 1, 2)) -> Tensor:
-    for axis in axes:
-        values = (values.roll(1, axis) + 2 * values + values.roll(-1, axis)) / 4
-    return values

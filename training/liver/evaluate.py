@@ -10,7 +10,7 @@ from dicom_io.errors import HilumError
 from dicom_io.files import read_header
 from dicom_io.seg import read_seg
 from dicom_io.stack import stack_slices
-from dicom_io.synthetic import write_ct_series
+from dicom_io.synthetic import write_series
 from dicom_io.volume import Array
 from pipelines.liver.anatomy import NUMERALS
 from pipelines.outcome import Status
@@ -59,7 +59,7 @@ def _score(case: Case, processor: Processor) -> Score:
     image, truth = case.read(len(NUMERALS))
     found = np.zeros_like(truth.voxels)
     with TemporaryDirectory() as folder:
-        paths = write_ct_series(image, Path(folder))
+        paths = write_series(image, Path(folder))
         outcome = processor.process(paths, Path(folder))
         if outcome.status is Status.DONE:
             stack = stack_slices([read_header(path) for path in paths])

@@ -13,9 +13,9 @@ from dicom_io.volume import Array, Grid
 from pipelines.manifest import Manifest
 from pipelines.runtime.resampling import positions
 from training.cache import Example
-from training.liver.appearance import draw_head, smooth_noise, vary_appearance
+from training.liver.appearance import draw_head, vary_appearance
+from training.noise import smooth_noise
 
-# Keep the coarsest level wider than a kernel: on a CPU, bfloat16 gradients go wrong below that.
 PATCH_SHAPE = (64, 80, 80)
 BATCH_SIZE = 2
 SHARE_ON_LIVER = 0.88

@@ -1,17 +1,18 @@
 """Training the liver network from a prepared cache. Needs torch, numpy, scipy and safetensors."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from pipelines.liver.anatomy import NUMERALS
+from pipelines.liver.network import build_network
 from pipelines.manifest import Manifest
-from pipelines.runtime.model import build_network, save_model
+from pipelines.runtime.model import place, save_model
 from training.cache import read_cache
 from training.liver.patches import Patches
-from training.loop import Schedule, fit
+from training.loop import Schedule, fit, in_mixed_precision
 from training.losses import segmentation_loss
 
 CACHE_FILE = "prepared.npz"
@@ -42,7 +43,11 @@ def train_network(
     """Train on the cache in `work`, yielding as `fit` does, then save the model in `out`."""
     patches = Patches([example.to(device) for example in read_cache(work / CACHE_FILE)], manifest)
     torch.manual_seed(schedule.seed)
-    network = build_network(manifest, device)
-    loss_of = partial(segmentation_loss, gamma=FOCAL_GAMMA)
-    yield from fit(network, patches, loss_of, schedule, work / CHECKPOINT_FILE)
+    network = place(build_network(manifest), device)
+
+    def loss(rng: np.random.Generator) -> torch.Tensor:
+        images, labels = patches(rng)
+        return segmentation_loss(in_mixed_precision(network, images), labels, FOCAL_GAMMA)
+
+    yield from fit(network, loss, schedule, work / CHECKPOINT_FILE)
     save_model(out, manifest, network.state_dict())

@@ -1,55 +1,37 @@
 """`hilum train liver`: a Decathlon folder to a model folder."""
 
-import json
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 
-from dicom_io.errors import HilumError
-from pipelines.manifest import CARD_FILE, MANIFEST_FILE, Manifest
+from pipelines.manifest import CARD_FILE, Manifest
 from pipelines.progress import show_progress
 from pipelines.runtime.device import choose_device
 from training.cache import prepare, write_cache
 from training.decathlon import Case, list_cases
 from training.liver.recipe import CACHE_FILE, FOCAL_GAMMA, train_network
 from training.loop import Schedule
+from training.resuming import unfinished
 
 
 def train(data: Path, out: Path, manifest: Manifest, schedule: Schedule, device_name: str) -> None:
     """Run again with the same arguments, it resumes."""
     device = choose_device(device_name)
-    if (out / MANIFEST_FILE).exists():
-        raise HilumError(f"{out} holds a model already. Name another folder.")
     cases = list_cases(data, "train")
-    work = out / "unfinished"
-    _claim(work, {"cases": [c.name for c in cases]} | asdict(manifest) | asdict(schedule))
-    if not (work / CACHE_FILE).exists():
-        examples = []
-        with show_progress("Preparing", len(cases)) as report:
-            for case in cases:
-                examples.append(prepare(case.patient, *case.read(len(manifest.labels)), manifest))
-                report(len(examples), case.name)
-        write_cache(work / CACHE_FILE, examples)
-    with show_progress("Training", schedule.steps) as report:
-        for step, loss in train_network(work, out, manifest, schedule, device):
-            report(step, f"loss {loss:.3f}")
-    (out / CARD_FILE).write_text(_card(manifest, schedule, cases))
-    shutil.rmtree(work)
-
-
-def _claim(work: Path, settings: dict[str, object]) -> None:
-    """A checkpoint means nothing under other settings."""
-    work.mkdir(parents=True, exist_ok=True)
-    record = work / "settings.json"
-    if (work / CACHE_FILE).exists():
-        earlier = json.loads(record.read_bytes())
-        if changed := [key for key in settings if settings[key] != earlier.get(key)]:
-            raise HilumError(
-                f"{work} is from a run with other settings ({', '.join(changed)}). "
-                "Repeat them to resume, or delete that folder."
-            )
-    else:
-        record.write_text(json.dumps(settings))
+    settings = {"cases": [case.name for case in cases]} | asdict(manifest) | asdict(schedule)
+    with unfinished(out, settings, CACHE_FILE) as work:
+        if not (work / CACHE_FILE).exists():
+            examples = []
+            with show_progress("Preparing", len(cases)) as report:
+                for case in cases:
+                    examples.append(
+                        prepare(case.patient, *case.read(len(manifest.labels)), manifest)
+                    )
+                    report(len(examples), case.name)
+            write_cache(work / CACHE_FILE, examples)
+        with show_progress("Training", schedule.steps) as report:
+            for step, loss in train_network(work, out, manifest, schedule, device):
+                report(step, f"loss {loss:.3f}")
+        (out / CARD_FILE).write_text(_card(manifest, schedule, cases))
 
 
 def _card(manifest: Manifest, schedule: Schedule, cases: list[Case]) -> str:

@@ -1,0 +1,39 @@
+"""A U-Net over a region of any size."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dicom_io.volume import Array, Grid
+from pipelines.runtime.resampling import Field, positions
+from pipelines.runtime.unet import UNet
+
+# A long region goes through in runs of slices, so that memory does not grow with it.
+RUN_SLICES, OVERLAP_SLICES = 112, 16
+
+
+def covering_grid(corners_mm: Array, spacing_mm: float, network: UNet, margin_mm: float) -> Grid:
+    """An axial grid that the network can take, and that covers the corners."""
+    extent_mm = np.ptp(corners_mm, axis=0)[::-1] + 2 * margin_mm
+    shape = np.ceil(extent_mm / spacing_mm / network.stride).astype(int) * network.stride
+    centre_mm = (corners_mm.min(axis=0) + corners_mm.max(axis=0)) / 2
+    return Grid.axial(centre_mm, tuple(shape.tolist()), spacing_mm)
+
+
+def logits_on(grid: Grid, image: Field, network: UNet) -> Tensor:
+    """(classes, D, H, W)."""
+    values = image.at(positions(grid, image.values.device))[None]
+    return network(values.contiguous(memory_format=torch.channels_last_3d))[0]
+
+
+def foreground(grid: Grid, image: Field, network: UNet) -> Field:
+    """By how much the best of the other classes beats the background, in logits."""
+    overlap = -(-OVERLAP_SLICES // network.stride) * network.stride
+    run = max(RUN_SLICES // network.stride, 1) * network.stride
+    margins = torch.empty(grid.shape, device=image.values.device)
+    for start in range(0, max(len(margins) - overlap, 1), run):
+        box = (slice(start, start + run + overlap), slice(None), slice(None))
+        logits = logits_on(grid.crop(box), image, network)
+        seam = overlap // 2 if start else 0
+        margins[box][seam:] = (logits[1:].amax(dim=0) - logits[0])[seam:]
+    return Field(margins[None], grid.affine)

@@ -1,0 +1,86 @@
+"""The circle of Willis pipeline: which series it takes, and its steps."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dicom_io.acquisition import Acquisition
+from dicom_io.errors import Refusal
+from dicom_io.findings import Findings
+from dicom_io.synthetic import TOF, write_series
+from dicom_io.volume import Grid, Volume
+from pipelines.catalogue import Pipeline
+from pipelines.runtime.model import Model
+from pipelines.willis.continuity import MAIN_ARTERIES
+from pipelines.willis.evidence import Evidence, gather_evidence
+from pipelines.willis.graph import extract_graph
+from pipelines.willis.intensity import NO_ANGIOGRAM
+from pipelines.willis.network import RingNetworks
+from pipelines.willis.phantom import head
+from pipelines.willis.report import describe
+from pipelines.willis.ring import Seen, read_ring
+from pipelines.willis.vessels import Arteries, find_arteries, look_round
+
+NOT_MAGNITUDE = frozenset({"P", "PHASE", "PHASE MAP", "VELOCITY MAP", "DIFFUSION", "SWI", "PCA"})
+NOT_GRADIENT_ECHO = frozenset({"SE", "IR", "EP"})
+MAX_STEP_MM = 1.6
+MAX_EXTENT_MM = 500
+MOST_JUNCTIONS = 2000
+OFF_CENTRE_MM = 15
+
+
+def objection(acquisition: Acquisition) -> str | None:
+    if reason := acquisition.not_slices_of("MR"):
+        return f"The willis pipeline takes {reason}."
+    if kinds := acquisition.image_type & NOT_MAGNITUDE | acquisition.sequence & NOT_GRADIENT_ECHO:
+        return f"The willis pipeline takes time-of-flight images, and these are {min(kinds)}."
+    return None
+
+
+def examine(scan: Volume, model: Model[RingNetworks]) -> tuple[Arteries, Evidence]:
+    _check_grid(scan.grid)
+    arteries = find_arteries(scan, model)
+    evidence = _evidence(arteries, model.network)
+    # Wide vessels in the neck can draw the first look away. The names then say where the ring is.
+    if np.linalg.norm(evidence.ring_mm - arteries.ring_mm) > OFF_CENTRE_MM:
+        arteries = look_round(evidence.ring_mm, arteries.image, arteries.coarse, model)
+        evidence = _evidence(arteries, model.network)
+    return arteries, evidence
+
+
+def analyse(scan: Volume, model: Model[RingNetworks]) -> Findings:
+    arteries, evidence = examine(scan, model)
+    ring = read_ring(scan, arteries.fine.grid, evidence, model.network)
+    # In a scan without flow, the network outlines scraps of gyri and fat. None of them runs on.
+    if not ring.found or not any(ring.arteries[artery] is Seen.YES for artery in MAIN_ARTERIES):
+        raise Refusal(NO_ANGIOGRAM)
+    named_mm = np.array([bifurcation.lps_mm for bifurcation in ring.found.values()])
+    return describe(ring, Volume(arteries.on(scan.grid, named_mm), scan.affine))
+
+
+def write_phantom(folder: Path) -> list[Path]:
+    return write_series(head(), folder, TOF)
+
+
+def _evidence(arteries: Arteries, networks: RingNetworks) -> Evidence:
+    graph = extract_graph(arteries.mask)
+    if not 0 < len(graph) <= MOST_JUNCTIONS:
+        raise Refusal(NO_ANGIOGRAM)
+    return gather_evidence(graph, arteries.image, networks)
+
+
+def _check_grid(grid: Grid) -> None:
+    if grid.spacing_mm.max() > MAX_STEP_MM:
+        raise Refusal(
+            f"The voxels are {grid.spacing_mm.max():.3g} mm apart. "
+            f"Send TOF source images of {MAX_STEP_MM:g} mm or finer."
+        )
+    if (extent_mm := np.ptp(grid.corners_mm, axis=0).max()) > MAX_EXTENT_MM:
+        raise Refusal(
+            f"The scan measures {extent_mm:.0f} mm, which no head does. Check its geometry."
+        )
+
+
+PIPELINE = Pipeline(
+    build_network=RingNetworks, objection=objection, analyse=analyse, write_phantom=write_phantom
+)

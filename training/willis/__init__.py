@@ -1,0 +1,1 @@
+"""Rendering, training and evaluation for the circle of Willis."""
