@@ -21,4 +21,4 @@ test: install
 	tests/isolated $(BIN)/pytest
 
 bench: install
-	tests/isolated $(BIN)/python -m benchmarks.liver
+	tests/isolated $(BIN)/python -m benchmarks.stages

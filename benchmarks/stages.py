@@ -1,12 +1,13 @@
-"""The time of each stage of a liver job, through `hilum serve` and `hilum run`.
+"""The time of each stage of a job, through `hilum serve` and `hilum run`.
 
-The scan is the phantom, or a real series resampled to each size. DCMTK's storescu sends it, and
+Each scan is a phantom, or a real one resampled to each size. DCMTK's storescu sends it, and
 Orthanc is both the PACS and the peer for receiving.
 """
 
 import json
 import re
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -15,15 +16,20 @@ from typing import Annotated
 import numpy as np
 import torch
 import typer
+from scipy import ndimage
 
 from dicom_io.files import find_series
-from dicom_io.synthetic import write_ct_series
-from dicom_io.volume import Volume
+from dicom_io.nifti import read_nifti
+from dicom_io.synthetic import CT, TOF, write_series
+from dicom_io.volume import Grid, Volume
+from pipelines.catalogue import pipeline_names
 from pipelines.liver.phantom import abdomen
+from pipelines.willis.phantom import head
 from tests.programs import HILUM, Node, Orthanc, call, storescu, wait_for
 from tests.scans import read
 
 QUIET_SECONDS = 1
+TOF_SHAPES = [(120, 256, 256), (252, 475, 445)]
 
 
 def resized(scan: Volume, slices: int) -> Volume:
@@ -36,6 +42,15 @@ def resized(scan: Volume, slices: int) -> Volume:
     )
 
 
+def in_tissue(scan: Volume, shape: tuple[int, int, int]) -> Volume:
+    """At 0.4 mm, in a noisy background: one that has been set to zero is quicker than any real."""
+    grid = Grid.axial(scan.grid.corners_mm.mean(axis=0), shape, 0.4)
+    matrix = np.linalg.inv(scan.affine) @ grid.affine
+    voxels = ndimage.affine_transform(scan.voxels, matrix, 0, shape, np.float32, order=1)
+    noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+    return Volume(np.maximum(voxels / voxels.max(), 0.17) * 800 + 20 * noise, grid.affine)
+
+
 def seconds_to_send(port: int, called: str, folder: Path) -> float:
     start = time.perf_counter()
     storescu(port, folder, called=called).check_returncode()
@@ -46,8 +61,7 @@ def peak_gb(pid: int) -> float:
     return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 2**20
 
 
-def measure(scan: Volume, folder: Path, node: Node, orthanc: Orthanc) -> dict[str, float]:
-    slices = len(write_ct_series(scan, folder / "in"))
+def measure(slices: int, folder: Path, node: Node, orthanc: Orthanc) -> dict[str, float]:
     jobs_before = len(node.rows("jobs"))
     figures = {
         "receive, Orthanc (slices/s)": slices / seconds_to_send(orthanc.port, "PACS", folder / "in")
@@ -56,7 +70,8 @@ def measure(scan: Volume, folder: Path, node: Node, orthanc: Orthanc) -> dict[st
         node.port, "HILUM", folder / "in"
     )
     sent_at = time.time()
-    (job,) = wait_for(lambda: node.finished_jobs()[jobs_before:])
+    wait_for(lambda: len(node.finished_jobs()) == jobs_before + len(pipeline_names()))
+    (job,) = (job for job in node.finished_jobs()[jobs_before:] if job["status"] != "skipped")
     assert job["status"] == "done", job["reason"]
     wait_for(lambda: all(delivery["stored_at"] for delivery in node.rows("deliveries")))
     stored_at = node.rows("deliveries")[-1]["stored_at"]
@@ -73,25 +88,31 @@ def measure(scan: Volume, folder: Path, node: Node, orthanc: Orthanc) -> dict[st
 
 
 def main(
-    series: Annotated[Path | None, typer.Option(help="A folder with one liver CT.")] = None,
-    slices: Annotated[str, typer.Option(help="The sizes to try.")] = "60,300",
+    ct: Annotated[Path | None, typer.Option(help="A folder with one liver CT.")] = None,
+    tof: Annotated[Path | None, typer.Option(help="A TOF as a NIfTI file.")] = None,
+    slices: Annotated[str, typer.Option(help="The sizes of CT to try.")] = "60,300",
     repeats: int = 3,
 ) -> None:
-    source = read(max(find_series(series).values(), key=len))[1] if series else abdomen()
+    abdominal = read(max(find_series(ct).values(), key=len))[1] if ct else abdomen()
+    angiogram = read_nifti(tof) if tof else head()
+    scans = {f"CT {n}": (partial(resized, abdominal, int(n)), CT) for n in slices.split(",")}
+    for shape in TOF_SHAPES:
+        scans[f"TOF {shape[0]}"] = (partial(in_tissue, angiogram, shape), TOF)
     columns = {}
-    for size in map(int, slices.split(",")):
-        scan, runs = resized(source, size), []
+    for title, (make, kind) in scans.items():
+        scan, runs = make(), []
         with (
             TemporaryDirectory() as scratch,
             Orthanc(Path(scratch) / "orthanc").running() as orthanc,
-            Node(Path(scratch), orthanc.port, QUIET_SECONDS).running() as node,
+            Node(Path(scratch), orthanc.port, QUIET_SECONDS, pipeline_names()).running() as node,
         ):
             for repeat in range(repeats):
-                typer.echo(f"{size} slices, run {repeat + 1} of {repeats}", err=True)
-                runs.append(measure(scan, Path(scratch), node, orthanc))
-        columns[size] = {name: median(run[name] for run in runs) for name in runs[0]}
-    title = f"{'Real' if series else 'Synthetic'} slices of 512 x 512"
-    typer.echo(f"{title:<38}" + "".join(f"{size:>9}" for size in columns))
+                typer.echo(f"{title}, run {repeat + 1} of {repeats}", err=True)
+                count = len(write_series(scan, Path(scratch) / "in", kind))
+                runs.append(measure(count, Path(scratch), node, orthanc))
+        columns[title] = {name: median(run[name] for run in runs) for name in runs[0]}
+    title = f"{'Real' if ct else 'Synthetic'} CT, {'real' if tof else 'synthetic'} TOF"
+    typer.echo(f"{title:<38}" + "".join(f"{title:>9}" for title in columns))
     for name in runs[0]:
         typer.echo(f"{name:<38}" + "".join(f"{column[name]:9.2f}" for column in columns.values()))
 
