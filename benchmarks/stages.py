@@ -18,7 +18,6 @@ import torch
 import typer
 from scipy import ndimage
 
-from dicom_io.files import find_series
 from dicom_io.nifti import read_nifti
 from dicom_io.synthetic import CT, TOF, write_series
 from dicom_io.volume import Grid, Volume
@@ -26,7 +25,7 @@ from pipelines.catalogue import pipeline_names
 from pipelines.liver.phantom import abdomen
 from pipelines.willis.phantom import head
 from tests.programs import HILUM, Node, Orthanc, call, storescu, wait_for
-from tests.scans import read
+from tests.scans import read, series_in
 
 QUIET_SECONDS = 1
 TOF_SHAPES = [(120, 256, 256), (252, 475, 445)]
@@ -93,7 +92,7 @@ def main(
     slices: Annotated[str, typer.Option(help="The sizes of CT to try.")] = "60,300",
     repeats: int = 3,
 ) -> None:
-    abdominal = read(max(find_series(ct).values(), key=len))[1] if ct else abdomen()
+    abdominal = read(max(series_in(ct).values(), key=len))[1] if ct else abdomen()
     angiogram = read_nifti(tof) if tof else head()
     scans = {f"CT {n}": (partial(resized, abdominal, int(n)), CT) for n in slices.split(",")}
     for shape in TOF_SHAPES:

@@ -1,58 +1,128 @@
-"""What a pipeline may know of a series before it is read: nothing about the patient."""
+"""What a pipeline may know of a stack before it is read: nothing about the patient."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date, datetime
 
-from pydicom import Dataset
+from pydicom.valuerep import TM
 
-NOT_SLICES = ("LOCALIZER", "MIP", "MINIP", "SCREEN SAVE", "PROJECTION IMAGE")
+from dicom_io.frames import Frame
+
+NOT_SLICES = (
+    "LOCALIZER", "MIP", "MINIP", "MAXIMUM", "MINIMUM", "VRT", "MOSAIC", "SCREEN SAVE",
+    "PROJECTION IMAGE",
+)  # fmt: skip
+SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
+AXIAL_COSINE = 0.8
+# Enhanced MR says with flags what the classic object says with terms.
+FLAGS = {
+    ("TimeOfFlightContrast", "YES"): "TOF",
+    ("AngioFlag", "Y"): "ANGIO",
+    ("PhaseContrast", "YES"): "PC",
+    ("InversionRecovery", "YES"): "IR",
+    ("EchoPlanarPulseSequence", "YES"): "EP",
+    ("EchoPulseSequence", "SPIN"): "SE",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Acquisition:
-    modality: str
-    image_type: frozenset[str]
-    sequence: frozenset[str]  # Scanning Sequence, of an MR
-    rescale_type: str  # empty where the series does not say
+    """Whatever the series does not say is empty, or None."""
+
+    modality: str = ""
+    image_type: frozenset[str] = frozenset()
+    is_capture: bool = False
+    description: str = ""  # of the series, in lower case
+    axial: bool = True
+    step_mm: float = 0
+    rescale_type: str = ""
+    contrast_agent: bool = False
+    contrast_delay_s: float | None = None
+    sequence: frozenset[str] = frozenset()  # Scanning Sequence and Sequence Variant
+    sequence_name: str = ""
+    repetition_ms: float | None = None
+    echo_ms: float | None = None
 
     @staticmethod
-    def of(header: Dataset) -> "Acquisition":
+    def of(frame: Frame, step_mm: float = 0) -> "Acquisition":
+        is_mr = frame.text("Modality") == "MR"
+        flags = [term for (key, value), term in FLAGS.items() if is_mr and frame.text(key) == value]
+        kinds = ("ComplexImageComponent", "AcquisitionContrast", "VolumeBasedCalculationTechnique")
         return Acquisition(
-            modality=str(header.get("Modality") or ""),
-            image_type=_terms(header.get("ImageType") or ()),
-            sequence=_terms(header.get("ScanningSequence") or ()),
-            rescale_type=str(header.get("RescaleType") or ""),
+            modality=frame.text("Modality"),
+            image_type=frozenset(frame.terms("FrameType", "ImageType"))
+            | {frame.text(key) for key in kinds},
+            is_capture=frame.text("SOPClassUID").startswith(SECONDARY_CAPTURE),
+            description=frame.text("SeriesDescription").casefold(),
+            axial=_is_axial(frame),
+            step_mm=step_mm,
+            rescale_type=frame.text("RescaleType"),
+            contrast_agent=bool(frame.get("ContrastBolusAgent", "ContrastBolusAgentSequence")),
+            contrast_delay_s=_contrast_delay_s(frame),
+            sequence=frozenset(
+                frame.terms("ScanningSequence") + frame.terms("SequenceVariant") + flags
+            ),
+            sequence_name=frame.text("SequenceName", "PulseSequenceName").casefold(),
+            repetition_ms=frame.number("RepetitionTime"),
+            echo_ms=frame.number("EffectiveEchoTime", "EchoTime"),
         )
+
+    @property
+    def original(self) -> bool:
+        return "DERIVED" not in self.image_type
 
     def not_slices_of(self, modality: str) -> str | None:
         """What is wanted and what this is instead, to end a sentence with."""
         if self.modality != modality:
             return f"{modality}, and this is {self.modality or 'unstated'}"
         for term in sorted(self.image_type):
-            if term in NOT_SLICES or term.startswith("MIP_"):
+            if term in NOT_SLICES or {"MIP", "MINIP"} & set(term.replace(" ", "_").split("_")):
                 return f"slices, and the image type is {term}"
+        if self.is_capture:
+            return "slices, and this is a screen capture"
+        if {"mip", "minip"} & self.words and not self.original:
+            return "slices, and this is described as a projection"
         return None
 
+    @property
+    def words(self) -> set[str]:
+        return set("".join(c if c.isalpha() else " " for c in self.description).split())
 
-def acquired_mm(header: Dataset, spacing_mm: Sequence[float]) -> tuple[float, float, float]:
+
+UNSTATED = Acquisition()
+
+
+def acquired_mm(frame: Frame, spacing_mm: list[float]) -> tuple[float, float, float]:
     """The size of an MR's voxels before interpolation, for each axis, or 0 where it is unstated."""
     try:
-        frequency_rows, frequency_columns, phase_rows, phase_columns = header.AcquisitionMatrix
+        frequency_rows, frequency_columns, phase_rows, phase_columns = frame.get(
+            "AcquisitionMatrix"
+        )
         # The frequency axis spans the image's longer side. Vendors count phase lines over that
         # side or over the shorter one, so the shorter gives the least that a voxel can be.
-        sides_mm = sorted([header.Rows * spacing_mm[1], header.Columns * spacing_mm[2]])
+        sides_mm = sorted([frame.get("Rows") * spacing_mm[1], frame.get("Columns") * spacing_mm[2]])
         frequency_mm = sides_mm[1] / (frequency_rows or frequency_columns)
         phase_mm = max(sides_mm[0] / (phase_rows or phase_columns), frequency_mm)
-    except (AttributeError, TypeError, ValueError, ZeroDivisionError):
+    except (TypeError, ValueError, ZeroDivisionError):
         frequency_rows = frequency_mm = phase_mm = 0
-    try:
-        thickness_mm = float(header.SliceThickness)
-    except (AttributeError, TypeError, ValueError):
-        thickness_mm = 0
     # Frequency rows means that frequency is encoded along each row, from column to column.
     in_plane = (phase_mm, frequency_mm) if frequency_rows else (frequency_mm, phase_mm)
-    return (thickness_mm, *in_plane)
+    return (frame.number("SliceThickness") or 0, *in_plane)
 
 
-def _terms(value: str | Sequence[str]) -> frozenset[str]:
-    return frozenset([value] if isinstance(value, str) else value)
+def _is_axial(frame: Frame) -> bool:
+    try:
+        row_x, row_y, _, column_x, column_y, _ = map(float, frame.terms("ImageOrientationPatient"))
+    except ValueError:
+        return False
+    return abs(row_x * column_y - row_y * column_x) > AXIAL_COSINE
+
+
+def _contrast_delay_s(frame: Frame) -> float | None:
+    try:
+        injected, scanned = (
+            datetime.combine(date.min, TM(frame.text(key)))
+            for key in ("ContrastBolusStartTime", "AcquisitionTime")
+        )
+    except (TypeError, ValueError):
+        return None
+    return (scanned - injected).total_seconds()

@@ -7,3 +7,7 @@ class HilumError(Exception):
 
 class Refusal(HilumError):
     """A result for this series would not be trustworthy, so none is made."""
+
+
+class Unwanted(HilumError):
+    """The series is not one that was asked for."""

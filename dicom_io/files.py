@@ -15,6 +15,9 @@ from dicom_io.errors import HilumError, Refusal
 # Anything longer, pixels above all, stays on disk until it is asked for.
 LARGEST_HEADER_VALUE_BYTES = 2**14
 
+# Files by the UIDs of their study and series, which are empty where unknown.
+Studies = dict[str, dict[str, list[Path]]]
+
 
 def silence_libraries() -> None:
     """Their remarks on odd attributes quote the values, patients' names among them."""
@@ -43,29 +46,34 @@ def read_header(path: Path) -> Dataset:
     return header
 
 
-def find_series(folder: Path) -> dict[str, list[Path]]:
-    """The DICOM files at any depth below `folder`, by Series Instance UID, if it is known."""
-    if not folder.is_dir():
-        raise HilumError(f"{folder} is not a folder.")
+def find_studies(folder: Path, given: Path | None = None) -> Studies:
+    """The DICOM files at any depth below `folder`. Errors call it by the name `given`."""
     series: defaultdict[str, list[Path]] = defaultdict(list)
-    nameless = []
+    nameless: defaultdict[Path, list[Path]] = defaultdict(list)
+    study_of = {"": ""}
     for path in sorted(folder.rglob("*")):
         named_as_dicom = path.suffix.lower() == ".dcm" and not path.name.startswith(".")
         if path.is_file() and (named_as_dicom or is_dicom(path)):
             try:
-                uid = read_header(path).get("SeriesInstanceUID")
+                header = read_header(path)
             except Refusal:
-                nameless.append(path)
+                nameless[path.parent].append(path)
                 continue
-            if uid:
-                series[str(uid)].append(path)
+            if uid := str(header.get("SeriesInstanceUID") or ""):
+                series[uid].append(path)
+                study_of.setdefault(uid, str(header.get("StudyInstanceUID") or ""))
     if not series:
-        raise damaged(nameless[0]) if nameless else HilumError(f"{folder} holds no DICOM images.")
+        first = next((paths[0] for paths in nameless.values()), None)
+        raise damaged(first) if first else HilumError(f"{given or folder} holds no DICOM images.")
     # A file cut off before its series' UID may be the end slice of any series beside it.
+    unplaced = set(nameless)
     for paths in series.values():
-        folders = {path.parent for path in paths}
-        paths.extend(path for path in nameless if path.parent in folders)
-    placed = {path for paths in series.values() for path in paths}
-    if unplaced := [path for path in nameless if path not in placed]:
-        series[""] = unplaced
-    return series
+        for beside in {path.parent for path in paths} & set(nameless):
+            paths.extend(nameless[beside])
+            unplaced.discard(beside)
+    for alone in sorted(unplaced):
+        series[""] += nameless[alone]
+    studies: defaultdict[str, dict[str, list[Path]]] = defaultdict(dict)
+    for uid, paths in series.items():
+        studies[study_of[uid]][uid] = paths
+    return studies

@@ -1,11 +1,13 @@
 """What a pipeline found, in terms that can be encoded without knowing any anatomy."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from dicom_io.volume import Volume
 
+# How well a stack suits a pipeline: numbers, the weightiest first. More is better.
+Merit = list[float]
 PRIVATE_SCHEME = "99HILUM"
 
 
@@ -44,7 +46,7 @@ class Landmark:
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    title: str  # for the series list, so at most about 30 characters
+    title: str  # for the series list, so at most 26 characters
     procedure: Code
     site: Code
     labels: Volume  # uint8 on the source grid: 0 is the background, n is segments[n - 1]
@@ -52,6 +54,26 @@ class Findings:
     landmarks: Sequence[Landmark] = ()
     remarks: Sequence[str]  # for the reader of the report, the weightiest first
     summary: Mapping[str, Any]  # joins the series' entry in results.json
+    merit: Merit = field(default_factory=list)
+    provisional: bool = False  # a better series usually follows one like this
+
+    def replacing(self) -> "Findings":
+        remark = "This replaces the study's earlier result of this kind. Disregard that one."
+        return replace(self, title=f"NEW {self.title}", remarks=[*self.remarks, remark])
+
+
+class Reference(NamedTuple):
+    """The UIDs of a report."""
+
+    study: str
+    series: str
+    sop_class: str
+    instance: str
+
+    @staticmethod
+    def to(report: Any) -> "Reference":
+        keywords = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
+        return Reference(*(str(report.get(keyword)) for keyword in keywords))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,12 +7,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
-from dicom_io.files import read_header
 from dicom_io.pixels import read_volume
 from dicom_io.provenance import NOTICE
 from dicom_io.seg import read_seg
 from dicom_io.sr_reading import read_landmarks
-from dicom_io.stack import stack_slices
 from dicom_io.volume import Array, Grid, Volume, bounding_box
 
 PANEL_PX, LINE_PX = 440, 24
@@ -29,9 +27,8 @@ Legend = Sequence[tuple[str, tuple[int, int, int]]]
 
 def write_overlay(source: Sequence[Path], seg: Path, sr: Path, picture: Path) -> None:
     """Projections for a result with landmarks, else cuts. Both in radiological convention."""
-    stack = stack_slices([read_header(path) for path in source])
+    stack, labels, legend = read_seg(seg, source)
     image = read_volume(stack)
-    labels, legend = read_seg(seg, stack)
     if landmarks := read_landmarks(sr):
         panels = list(_projections(image, labels, legend, landmarks))
         legend = [*legend, *((f"{n}  {name}", YELLOW) for n, name in enumerate(landmarks, start=1))]

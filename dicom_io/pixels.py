@@ -1,53 +1,82 @@
 """The pixels of a stack, decoded and rescaled."""
 
-import math
-from pathlib import Path
-
 import numpy as np
-from pydicom import Dataset
 from pydicom.pixels import pixel_array
 
 from dicom_io.acquisition import acquired_mm
 from dicom_io.errors import Refusal
+from dicom_io.frames import Frame
 from dicom_io.stack import Stack
 from dicom_io.volume import Array, Volume
 
+AIR_HU = -1024
+
 
 def read_volume(stack: Stack) -> Volume:
-    """float32 voxels in the modality's units: HU for a CT. The headers give up their pixels."""
-    voxels = np.empty(stack.grid.shape, np.float32)
-    for plane, header in zip(voxels, stack.headers, strict=True):
-        plane[:] = _decode(header)
-        slope, intercept = _rescale(header)
+    """float32 voxels in the modality's units: HU for a CT. Padding becomes air, or zero."""
+    voxels = np.empty((len(stack.frames), *stack.grid.shape[1:]), np.float32)
+    for plane, frame in zip(voxels, stack.frames, strict=True):
+        plane[:] = stored = stored_values(frame)
+        slope, intercept = _rescale(frame)
         if slope != 1:
             plane *= slope
         plane += intercept
-        del header.PixelData
-    acquired = acquired_mm(stack.headers[0], stack.grid.spacing_mm.tolist())
-    return Volume(voxels, stack.grid.affine, acquired)
+        if (padding := _padding(frame, stored)) is not None:
+            plane[padding] = AIR_HU if frame.text("Modality") == "CT" else 0
+    thickness_mm, *in_plane_mm = acquired_mm(stack.frames[0], stack.grid.spacing_mm.tolist())
+    # A thickness of more than two steps is a mistake, or a slab's.
+    thickness_mm = max(thickness_mm * (thickness_mm < 2.1 * stack.step_mm), stack.step_mm)
+    acquired = (thickness_mm, in_plane_mm[0], in_plane_mm[1])
+    return Volume(voxels if stack.is_even else _evened(voxels, stack), stack.grid.affine, acquired)
 
 
-def _decode(header: Dataset) -> Array:
+def stored_values(frame: Frame) -> Array:
+    header = frame.header
     try:
-        return pixel_array(header).reshape(header.Rows, header.Columns)
+        unread = header.get_item("PixelData", keep_deferred=True)
+        values = pixel_array(header, index=frame.index).reshape(header.Rows, header.Columns)
     except (OSError, MemoryError):
         raise
     except Exception as error:  # each decoder has errors of its own
         syntax = header.file_meta.get("TransferSyntaxUID")
         raise Refusal(
-            f"The pixels of {Path(header.filename).name} are truncated, or cannot be decoded as "
+            f"The pixels of {frame.file} are truncated, or cannot be decoded as "
             f"{syntax.name if syntax else 'an unstated syntax'}. Send the series again."
         ) from error
+    if frame.index is None:
+        header["PixelData"] = unread  # the bytes go back to being on disk alone
+    return values
 
 
-def _rescale(header: Dataset) -> tuple[float, float]:
+def _evened(voxels: Array, stack: Stack) -> Array:
+    even = np.empty(stack.grid.shape, np.float32)
+    frames = np.interp(np.arange(len(even)), stack.planes, np.arange(len(voxels)))
+    for plane, at in zip(even, frames, strict=True):
+        below = min(int(at), len(voxels) - 2)
+        plane[:] = voxels[below] + np.float32(at - below) * (voxels[below + 1] - voxels[below])
+    return even
+
+
+def _rescale(frame: Frame) -> tuple[float, float]:
+    slope, intercept = frame.number("RescaleSlope"), frame.number("RescaleIntercept")
+    if frame.text("Modality") != "CT":
+        return slope or 1, intercept or 0
     # Without its rescale, a CT could be a thousand HU off.
-    defaults = (math.nan, math.nan) if header.get("Modality") == "CT" else (1, 0)
-    try:
-        slope = float(header.get("RescaleSlope", defaults[0]))
-        intercept = float(header.get("RescaleIntercept", defaults[1]))
-    except (TypeError, ValueError):
-        slope = intercept = math.nan
-    if slope == 0 or not math.isfinite(slope + intercept):
+    if not slope or intercept is None:
         raise Refusal("A slice has no valid Rescale Slope and Intercept, so its units are unknown.")
     return slope, intercept
+
+
+def _padding(frame: Frame, stored: Array) -> Array | None:
+    value = frame.get("PixelPaddingValue")
+    if not isinstance(value, int):
+        return None
+    limit = frame.get("PixelPaddingRangeLimit")
+    # Scanners write a signed value as unsigned, and the reverse. The bits are what count.
+    low, high = np.sort(
+        np.array([value, limit if isinstance(limit, int) else value]).astype(stored.dtype)
+    )
+    padding = stored == low if low == high else (stored >= low) & (stored <= high)
+    # Padding lies outside the field. A value that tissue can have too, such as 0, is no padding
+    # unless it is at the rim.
+    return padding if padding[0, 0] or padding[-1, -1] or padding[0, -1] or padding[-1, 0] else None

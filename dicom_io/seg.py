@@ -1,6 +1,8 @@
 """Labels to a binary DICOM Segmentation on the source grid, and back."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import highdicom as hd
 import numpy as np
@@ -8,7 +10,9 @@ from pydicom import Dataset, dcmread
 from pydicom.sr.codedict import codes
 
 from dicom_io.findings import Algorithm, Findings
-from dicom_io.provenance import NOTICE, concept, in_character_set_of, series_arguments
+from dicom_io.provenance import NOTICE, concept, series_arguments
+from dicom_io.series import read_stacks
+from dicom_io.source import Source
 from dicom_io.stack import Stack
 from dicom_io.volume import Volume
 
@@ -16,7 +20,7 @@ SERIES_NUMBER = 9001
 
 
 def build_seg(
-    findings: Findings, stack: Stack, algorithm: Algorithm, *, keep_empty_frames: bool = False
+    findings: Findings, source: Source, algorithm: Algorithm, *, keep_empty_frames: bool = False
 ) -> Dataset:
     identification = hd.AlgorithmIdentificationSequence(
         algorithm.name, codes.cid7162.ArtificialIntelligence, algorithm.version
@@ -37,8 +41,8 @@ def build_seg(
         for number, segment in enumerate(findings.segments, start=1)
     ]
     seg = hd.seg.Segmentation(
-        source_images=stack.headers,
-        pixel_array=findings.labels.voxels,
+        source_images=source.slices,
+        pixel_array=source.stack.on_frames(findings.labels.voxels),
         segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
         segment_descriptions=descriptions,
         omit_empty_frames=not keep_empty_frames,
@@ -46,20 +50,35 @@ def build_seg(
         content_description=NOTICE,
         **series_arguments(findings.title, SERIES_NUMBER, algorithm),
     )
-    return in_character_set_of(stack, seg)
+    return source.finish(seg)
 
 
-def read_seg(path: Path, stack: Stack) -> tuple[Volume, list[tuple[str, tuple[int, int, int]]]]:
-    """A SEG that lies on `stack`: its labels, and the name and colour of each segment."""
+class Segmented(NamedTuple):
+    stack: Stack
+    labels: Volume  # on the stack's grid
+    legend: list[tuple[str, tuple[int, int, int]]]  # each segment's name and colour
+
+
+def read_seg(path: Path, source: Sequence[Path]) -> Segmented:
+    """A SEG of ours, with the stack that it lies on among the files `source`."""
     seg = dcmread(path)
-    labels = np.zeros(stack.grid.shape, np.uint8)
+    named = (
+        seg.PerFrameFunctionalGroupsSequence[0].DerivationImageSequence[0].SourceImageSequence[0]
+    )
+    key = (named.ReferencedSOPInstanceUID, named.get("ReferencedFrameNumber", 1) - 1)
+    stack = next(
+        stack
+        for stack in read_stacks(source)
+        if any((f.header.SOPInstanceUID, f.index or 0) == key for f in stack.frames)
+    )
+    labels = np.zeros((len(stack.frames), seg.Rows, seg.Columns), np.uint8)
     # pydicom cannot take single frames from bits that do not end on a byte.
     frames = seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
     for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, frames, strict=True):
         frame.update(seg.SharedFunctionalGroupsSequence[0])
         index = stack.grid.to_index(frame.PlanePositionSequence[0].ImagePositionPatient)
         number = frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber
-        labels[round(index[0])][pixels > 0] = number
+        labels[stack.nearest_frames(index[0])][pixels > 0] = number
     legend = [
         (
             segment.SegmentLabel,
@@ -69,4 +88,5 @@ def read_seg(path: Path, stack: Stack) -> tuple[Volume, list[tuple[str, tuple[in
         )
         for segment in seg.SegmentSequence
     ]
-    return Volume(labels, stack.grid.affine), legend
+    on_grid = labels[stack.nearest_frames(np.arange(stack.grid.shape[0]))]
+    return Segmented(stack, Volume(on_grid, stack.grid.affine), legend)

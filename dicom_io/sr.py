@@ -8,17 +8,16 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
-from dicom_io.findings import Algorithm, Findings, Landmark, Measurement, Segment
+from dicom_io.findings import Algorithm, Findings, Landmark, Measurement, Reference, Segment
 from dicom_io.provenance import (
     MANUFACTURER,
     NOTICE,
     concept,
     device_uid,
-    in_character_set_of,
     private_scheme,
     series_arguments,
 )
-from dicom_io.stack import Stack
+from dicom_io.source import Source
 
 SERIES_NUMBER = 9002
 CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
@@ -30,7 +29,13 @@ Group = (
 )
 
 
-def build_sr(findings: Findings, stack: Stack, seg: Dataset, algorithm: Algorithm) -> Dataset:
+def build_sr(
+    findings: Findings,
+    source: Source,
+    seg: Dataset,
+    algorithm: Algorithm,
+    replaces: Reference | None = None,
+) -> Dataset:
     observer = hd.sr.ObserverContext(
         codes.DCM.Device,
         hd.sr.DeviceObserverIdentifyingAttributes(
@@ -47,12 +52,12 @@ def build_sr(findings: Findings, stack: Stack, seg: Dataset, algorithm: Algorith
             *(
                 group
                 for segment, description in zip(findings.segments, seg.SegmentSequence, strict=True)
-                for group in _segment_groups(segment, description, findings, stack, seg, algorithm)
+                for group in _segment_groups(segment, description, findings, source, seg, algorithm)
             ),
             *(
                 group
                 for mark in findings.landmarks
-                for group in _landmark_groups(mark, stack, algorithm)
+                for group in _landmark_groups(mark, source, algorithm)
             ),
         ],
     )
@@ -60,20 +65,21 @@ def build_sr(findings: Findings, stack: Stack, seg: Dataset, algorithm: Algorith
     report[0].ContentSequence.insert(-1, _remarks([*findings.remarks, NOTICE]))
     # Only the 3D class can hold patient coordinates, and some archives refuse it.
     sr = (hd.sr.Comprehensive3DSR if findings.landmarks else hd.sr.ComprehensiveSR)(
-        evidence=[*stack.headers, seg],
+        evidence=[*source.slices, seg],
         content=report[0],
         is_complete=True,
+        previous_versions=[_as_dataset(replaces)] if replaces else None,
         coding_schemes=[private_scheme()],
         **series_arguments(f"{findings.title} report", SERIES_NUMBER, algorithm),
     )
-    return in_character_set_of(stack, sr)
+    return source.finish(sr)
 
 
 def _segment_groups(
     segment: Segment,
     description: Dataset,
     findings: Findings,
-    stack: Stack,
+    source: Source,
     seg: Dataset,
     algorithm: Algorithm,
 ) -> Iterator[Group]:
@@ -92,7 +98,7 @@ def _segment_groups(
             seg.SOPClassUID,
             seg.SOPInstanceUID,
             description.SegmentNumber,
-            source_series=hd.sr.SourceSeriesForSegmentation(stack.headers[0].SeriesInstanceUID),
+            source_series=hd.sr.SourceSeriesForSegmentation(source.slices[0].SeriesInstanceUID),
         ),
         finding_sites=[hd.sr.FindingSite(concept(findings.site))],
         algorithm_id=hd.sr.AlgorithmIdentification(algorithm.name, algorithm.version),
@@ -100,11 +106,11 @@ def _segment_groups(
         **identity,
     )
     yield hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        referenced_region=_point(segment.point_lps_mm, stack), **identity
+        referenced_region=_point(segment.point_lps_mm, source), **identity
     )
 
 
-def _landmark_groups(landmark: Landmark, stack: Stack, algorithm: Algorithm) -> Iterator[Group]:
+def _landmark_groups(landmark: Landmark, source: Source, algorithm: Algorithm) -> Iterator[Group]:
     """The point on a slice, then in the patient. Viewers draw the first that they meet, if 2D."""
     laterality = concept(landmark.laterality) if landmark.laterality else None
     identity: dict[str, Any] = {
@@ -113,13 +119,13 @@ def _landmark_groups(landmark: Landmark, stack: Stack, algorithm: Algorithm) -> 
         "finding_sites": [hd.sr.FindingSite(concept(landmark.site), laterality)],
     }
     yield hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        referenced_region=_point(landmark.lps_mm, stack), **identity
+        referenced_region=_point(landmark.lps_mm, source), **identity
     )
     in_patient = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
         referenced_region=hd.sr.ImageRegion3D(
             hd.sr.GraphicTypeValues3D.POINT,
             np.array([landmark.lps_mm]),
-            stack.headers[0].FrameOfReferenceUID,
+            source.slices[0].FrameOfReferenceUID,
         ),
         algorithm_id=hd.sr.AlgorithmIdentification(algorithm.name, algorithm.version),
         measurements=_measurements(landmark.measurements),
@@ -133,11 +139,14 @@ def _measurements(measurements: Sequence[Measurement]) -> list[hd.sr.Measurement
     return [hd.sr.Measurement(concept(m.name), m.value, concept(m.unit)) for m in measurements]
 
 
-def _point(lps_mm: Sequence[float], stack: Stack) -> hd.sr.ImageRegion:
-    index, row, column = np.clip(stack.grid.to_index(lps_mm), 0, np.subtract(stack.grid.shape, 1))
-    source = hd.sr.SourceImageForRegion.from_source_image(stack.headers[round(index)])
+def _point(lps_mm: Sequence[float], source: Source) -> hd.sr.ImageRegion:
+    index, row, column = np.clip(
+        source.stack.grid.to_index(lps_mm), 0, np.subtract(source.stack.grid.shape, 1)
+    )
+    nearest = source.slices[int(source.stack.nearest_frames(index))]
+    image = hd.sr.SourceImageForRegion(nearest.SOPClassUID, nearest.SOPInstanceUID)
     # SCOORD counts from the first pixel's corner, not its centre, and gives the column first.
-    return hd.sr.ImageRegion(hd.sr.GraphicTypeValues.POINT, np.array([[column, row]]) + 0.5, source)
+    return hd.sr.ImageRegion(hd.sr.GraphicTypeValues.POINT, np.array([[column, row]]) + 0.5, image)
 
 
 def _remarks(texts: Sequence[str]) -> hd.sr.ContainerContentItem:
@@ -148,3 +157,9 @@ def _remarks(texts: Sequence[str]) -> hd.sr.ContainerContentItem:
 
 def _comments(texts: Sequence[str]) -> list[hd.sr.TextContentItem]:
     return [hd.sr.TextContentItem(codes.DCM.Comment, text, CONTAINS) for text in texts]
+
+
+def _as_dataset(report: Reference) -> Dataset:
+    uids = Dataset()
+    uids.StudyInstanceUID, uids.SeriesInstanceUID, uids.SOPClassUID, uids.SOPInstanceUID = report
+    return uids

@@ -1,50 +1,57 @@
-"""Slices put in order on one regular grid, or the reason why they cannot be."""
+"""Slices put in order on one grid, or the reason why they cannot be."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pydicom import Dataset
 
 from dicom_io.errors import Refusal
-from dicom_io.files import damaged
+from dicom_io.frames import Frame
 from dicom_io.volume import Array, Grid
 
 COSINE_TOLERANCE = 2e-3
 PIXEL_SPACING_TOLERANCE_MM = 1e-3
-SAME_POSITION_MM = 0.01
+SAME_POSITION_MM = 0.05
 # Rounded positions pass. A slice further from its place than this share of a step does not.
 POSITION_TOLERANCE_STEPS = 0.2
 GAP_STEPS = 1.5
-
-SHARED_BY_ALL_SLICES = {
-    "PatientID": "patient",
-    "PatientName": "patient",
-    "StudyInstanceUID": "study",
-    "FrameOfReferenceUID": "frame of reference",
-    "Rows": "image size",
-    "Columns": "image size",
-}
+# A step that holds for this many slices on end is by design, not a loss.
+DESIGNED_RUN = 4
+MOST_VOXELS = 2**31
 
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """`headers[n]` is slice n of `grid`."""
+    """`frames[n]` lies at slice `planes[n]` of `grid`: at slice n, unless the step changes."""
 
-    headers: Sequence[Dataset]
+    frames: Sequence[Frame]
     grid: Grid
+    planes: Array
+
+    @property
+    def is_even(self) -> bool:
+        return np.array_equal(self.planes, np.arange(len(self.planes)))
+
+    @property
+    def step_mm(self) -> float:
+        """The widest distance between neighbouring slices."""
+        _, row_mm, column_mm = self.grid.spacing_mm
+        return float(np.diff(self.planes).max() * self.grid.voxel_ml * 1000 / (row_mm * column_mm))
+
+    def nearest_frames(self, planes: Array) -> Array:
+        return np.searchsorted((self.planes[:-1] + self.planes[1:]) / 2, planes)
+
+    def on_frames(self, labels: Array) -> Array:
+        """Labels on the grid, as one plane for each frame."""
+        return labels if self.is_even else labels[self.planes.round().astype(int)]
 
 
-def stack_slices(headers: Sequence[Dataset]) -> Stack:
-    """Positions decide order and spacing. Slice numbers and stated thickness are not trusted."""
-    if not headers:
-        raise Refusal("The series has no slices. Send it again.")
-    _check_images(headers)
-    headers = list({header.SOPInstanceUID: header for header in headers}.values())
-    if len(headers) < 2:
+def stack_frames(frames: Sequence[Frame]) -> Stack:
+    """One stack of `split_series`. Positions decide order and spacing, and nothing else does."""
+    if len(frames) < 2:
         raise Refusal("The series has one slice. Send the whole series.")
-    cosines = _common(headers, "ImageOrientationPatient", 6, COSINE_TOLERANCE, "orientation")
-    spacing_mm = _common(headers, "PixelSpacing", 2, PIXEL_SPACING_TOLERANCE_MM, "pixel spacing")
+    cosines = np.median(numbers(frames, "ImageOrientationPatient", 6), axis=0)
+    spacing_mm = numbers(frames[:1], "PixelSpacing", 2)[0]
     along_row, along_column = axes = cosines.reshape(2, 3)
     if not np.allclose(axes @ axes.T, np.eye(2), atol=10 * COSINE_TOLERANCE):
         raise Refusal("The image orientation is not two perpendicular unit vectors.")
@@ -52,82 +59,76 @@ def stack_slices(headers: Sequence[Dataset]) -> Stack:
         raise Refusal(f"The pixel spacing should be positive, and is {spacing_mm.tolist()} mm.")
 
     normal = np.cross(along_row, along_column)
-    positions_mm = _numbers(headers, "ImagePositionPatient", 3)
+    positions_mm = numbers(frames, "ImagePositionPatient", 3)
     order = np.argsort(positions_mm @ normal)
     positions_mm = positions_mm[order]
+    planes = _planes(positions_mm, normal)
     affine = np.eye(4)
-    affine[:3, 0] = _step_mm(positions_mm, normal)
+    # From a tilted gantry, this is not along the normal.
+    affine[:3, 0] = (positions_mm[-1] - positions_mm[0]) / planes[-1]
     # Pixel Spacing gives the distance between rows first, which is a step along a column.
     affine[:3, 1] = along_column * spacing_mm[0]
     affine[:3, 2] = along_row * spacing_mm[1]
     affine[:3, 3] = positions_mm[0]
-    shape = (len(headers), headers[0].Rows, headers[0].Columns)
-    return Stack([headers[index] for index in order], Grid(shape, affine))
+    shape = (round(planes[-1]) + 1, frames[0].header.Rows, frames[0].header.Columns)
+    if not 0 < np.prod(shape, dtype=float) <= MOST_VOXELS:
+        raise Refusal(f"The stack has {' x '.join(map(str, shape))} voxels. The limit is 2^31.")
+    return Stack([frames[index] for index in order], Grid(shape, affine), planes)
 
 
-def _check_images(headers: Sequence[Dataset]) -> None:
-    for header in headers:
-        if not all(
-            keyword in header for keyword in ("SOPClassUID", "PixelData", "Rows", "Columns")
-        ):
-            raise damaged(header.filename)
-        if header.get("NumberOfFrames") not in (None, "", 1):
-            raise Refusal("Multi-frame images are not read. Send one image for each slice.")
-        if header.get("SamplesPerPixel") != 1:
-            raise Refusal("The images are in colour. Send the scanner's own grey slices.")
-    for keyword, meaning in SHARED_BY_ALL_SLICES.items():
-        if len({str(header.get(keyword) or "") for header in headers}) > 1:
-            raise Refusal(f"The series has more than one {meaning}. Correct it, and send it again.")
-    if not headers[0].get("StudyInstanceUID"):
-        raise Refusal("The series has no Study Instance UID, so results could not be filed.")
-
-
-def _numbers(headers: Sequence[Dataset], keyword: str, count: int) -> Array:
-    """(slices, count)."""
+def numbers(frames: Sequence[Frame], keyword: str, count: int) -> Array:
+    """(frames, count)."""
     try:
-        values = np.array([list(header[keyword].value) for header in headers], float)
-    except (KeyError, TypeError, ValueError):
+        values = np.array([list(frame.get(keyword)) for frame in frames], float)
+    except (TypeError, ValueError):
         values = np.empty(0)
-    if values.shape != (len(headers), count) or not np.isfinite(values).all():
+    if values.shape != (len(frames), count) or not np.isfinite(values).all():
         raise Refusal(f"A slice has no valid {keyword}, so its place in the patient is unknown.")
     return values
 
 
-def _common(
-    headers: Sequence[Dataset], keyword: str, count: int, tolerance: float, meaning: str
-) -> Array:
-    values = _numbers(headers, keyword, count)
-    if np.ptp(values, axis=0).max() > tolerance:
-        raise Refusal(f"The slices differ in {meaning}. Send one reconstruction in each series.")
-    return np.median(values, axis=0)
-
-
-def _step_mm(positions_mm: Array, normal: Array) -> Array:
-    """The vector from each slice to the next. From a tilted gantry, it is not along `normal`."""
+def _planes(positions_mm: Array, normal: Array) -> Array:
     axis = int(np.abs(normal).argmax())
 
     def between(index: int) -> str:
         low, high = sorted(positions_mm[index : index + 2, axis])
         return f"between {'xyz'[axis]} = {low:g} and {high:g} mm"
 
-    steps_mm = np.diff(positions_mm @ normal)
-    if steps_mm.min() < SAME_POSITION_MM:
+    heights_mm = (positions_mm - positions_mm[0]) @ normal
+    steps_mm = np.diff(heights_mm)
+    designed_mm = _designed_steps_mm(steps_mm)
+    if (steps_mm > GAP_STEPS * designed_mm).any():
+        worst = int((steps_mm / designed_mm).argmax())
         raise Refusal(
-            f"Several slices lie at {'xyz'[axis]} = {positions_mm[steps_mm.argmin(), axis]:g} mm. "
-            "Send each phase as a series of its own."
+            f"Slices are missing {between(worst)}: the usual step is "
+            f"{designed_mm[worst]:.3g} mm. Send the series again."
         )
-    usual_mm = np.quantile(steps_mm, 0.5, method="lower")
-    if steps_mm.max() > GAP_STEPS * usual_mm:
+    tolerance_mm = POSITION_TOLERANCE_STEPS * designed_mm.min()
+    shares = heights_mm / heights_mm[-1]
+    on_line_mm = positions_mm[0] + shares[:, None] * (positions_mm[-1] - positions_mm[0])
+    aside_mm = np.linalg.norm(positions_mm - on_line_mm, axis=1)
+    if aside_mm.max() > max(tolerance_mm, 0.1):
         raise Refusal(
-            f"Slices are missing {between(int(steps_mm.argmax()))}: the usual step is "
-            f"{usual_mm:.3g} mm. Send the series again."
+            f"The slices do not line up {between(int(aside_mm.argmax()))}. "
+            "Send a reconstruction with one field of view."
         )
-    even_mm = np.linspace(positions_mm[0], positions_mm[-1], len(positions_mm))
-    errors_mm = np.linalg.norm(positions_mm - even_mm, axis=1)
-    if errors_mm.max() > POSITION_TOLERANCE_STEPS * usual_mm:
-        raise Refusal(
-            f"The slices are not evenly spaced {between(int(errors_mm.argmax()))}. "
-            "Send a reconstruction with one slice step."
-        )
-    step_mm: Array = (positions_mm[-1] - positions_mm[0]) / len(steps_mm)
-    return step_mm
+    even = np.arange(len(heights_mm), dtype=float)
+    if np.abs(shares - even / even[-1]).max() * heights_mm[-1] <= tolerance_mm:
+        return even
+    return shares * round(heights_mm[-1] / designed_mm.min())
+
+
+def _designed_steps_mm(steps_mm: Array) -> Array:
+    """For each step, that of the regular run that it is in, or the wider of the runs beside it."""
+    changes = np.abs(np.diff(np.log(steps_mm))) > np.log1p(POSITION_TOLERANCE_STEPS * 2)
+    runs = np.split(np.arange(len(steps_mm)), np.flatnonzero(changes) + 1)
+    designed_mm = np.zeros_like(steps_mm)
+    for run in runs:
+        if len(run) >= DESIGNED_RUN:
+            designed_mm[run] = np.median(steps_mm[run])
+    known = np.flatnonzero(designed_mm)
+    if not len(known):
+        return np.full_like(steps_mm, np.quantile(steps_mm, 0.5, method="lower"))
+    after = np.searchsorted(known, np.arange(len(steps_mm)))
+    beside = designed_mm[known[np.clip([after - 1, after], 0, len(known) - 1)]].max(axis=0)
+    return np.where(designed_mm > 0, designed_mm, beside)

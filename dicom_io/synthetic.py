@@ -1,4 +1,4 @@
-"""A volume written as a series of nobody, for the demo, evaluation and benchmarks."""
+"""A volume written as a series of nobody, for NIfTI input, the demo and evaluation."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -48,6 +48,11 @@ def write_series(volume: Volume, folder: Path, kind: Mapping[str, object] = CT) 
         paths.append(folder / f"{index + 1:05}.dcm")
         image.save_as(paths[-1], enforce_file_format=True)
     return paths
+
+
+def rescaled_to_store(volume: Volume) -> Volume:
+    """An image in arbitrary units, spread over the whole numbers that a file can hold."""
+    return Volume(volume.voxels * (4000 / max(float(volume.voxels.max()), 1e-30)), volume.affine)
 
 
 def _series_header(volume: Volume) -> Dataset:

@@ -93,6 +93,12 @@ class Volume:
     def crop(self, box: Box) -> "Volume":
         return Volume(self.voxels[box], self.grid.crop(box).affine, self.acquired_mm)
 
+    def reversed(self) -> "Volume":
+        """The same voxels at the same places, with the last slice first."""
+        affine = self.affine * (-1, 1, 1, 1)
+        affine[:3, 3] = self.grid.to_lps([len(self.voxels) - 1, 0, 0])
+        return Volume(self.voxels[::-1], affine, self.acquired_mm)
+
 
 def bounding_box(mask: Array) -> Box:
     """The smallest box that holds every non-zero voxel. There must be one."""

@@ -1,63 +1,87 @@
-"""`hilum run`: the node's work on a folder, with no network."""
+"""`hilum run`: the node's work on files, with no network."""
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dicom_io.files import Studies
+from dicom_io.nifti import write_nifti
 from dicom_io.overlay import write_overlay
+from dicom_io.seg import read_seg
 from node.spool import name_for
-from pipelines.outcome import Status
+from pipelines.offers import BETTER_TAKEN, Offer
+from pipelines.outcome import Outcome, Status
 from pipelines.processor import Processor
 from pipelines.progress import show_progress
 
 Entry = dict[str, Any]
 
 
-def run_series(
-    series: Mapping[str, list[Path]], out: Path, processors: Mapping[str, Processor], overlays: bool
+def run_studies(
+    studies: Studies, out: Path, processors: Sequence[Processor], extras: Collection[str]
 ) -> list[Entry]:
     """Returns what `results.json` holds: one entry for each series."""
     out.mkdir(parents=True, exist_ok=True)
     entries = []
-    with show_progress("Series", len(series)) as report:
-        for uid, paths in series.items():
-            entries.append(_run_one(uid, paths, out, processors, overlays))
-            report(len(entries), entries[-1]["status"])
+    with show_progress("Studies", len(studies)) as report:
+        for done, series in enumerate(studies.values(), start=1):
+            entries += _run_study(series, out, processors, extras)
+            report(done, "")
     (out / "results.json").write_text(json.dumps(entries, indent=2) + "\n")
     return entries
 
 
-def _run_one(
-    uid: str, paths: list[Path], out: Path, processors: Mapping[str, Processor], overlays: bool
-) -> Entry:
-    """The first pipeline that takes the series has it."""
-    objections = []
-    for name, processor in processors.items():
-        folder = out / f"{name}-{name_for(uid)[:12]}"
-        # An earlier run's result must not outlive this run's refusal.
-        shutil.rmtree(folder, ignore_errors=True)
-        outcome = processor.process(paths, folder)
-        if outcome.status is Status.SKIPPED:
-            objections.append(outcome.reason or "")
-            continue
-        files = dict(outcome.files)
-        if overlays and files:
-            files["overlay"] = folder / "overlay.png"
-            write_overlay(paths, files["seg"], files["sr"], files["overlay"])
-        return {
-            "series_instance_uid": uid,
-            "pipeline": name,
-            "status": outcome.status,
-            "reason": outcome.reason,
-            "model": outcome.model,
-            "files": {kind: str(path.relative_to(out)) for kind, path in files.items()},
-            "stage_seconds": outcome.stage_seconds,
-        } | outcome.summary
-    return {
-        "series_instance_uid": uid,
-        "pipeline": None,
-        "status": Status.SKIPPED,
-        "reason": " ".join(objections),
-    }
+def _run_study(
+    series: Mapping[str, list[Path]],
+    out: Path,
+    processors: Sequence[Processor],
+    extras: Collection[str],
+) -> list[Entry]:
+    """A series belongs to the first pipeline that wants it."""
+    entries: dict[str, Entry] = {}
+    objections: dict[str, list[str]] = {uid: [] for uid in series}
+    for processor in processors:
+        offers = {
+            uid: Offer(paths=paths, out=out / f"{processor.name}-{name_for(uid)[:12]}")
+            for uid, paths in series.items()
+            if uid not in entries
+        }
+        for offer in offers.values():
+            # An earlier run's result must not outlive this run's refusal.
+            shutil.rmtree(offer.out, ignore_errors=True)
+        outcomes = processor.choose(list(offers.values()))
+        for (uid, offer), outcome in zip(offers.items(), outcomes, strict=True):
+            if outcome.status is Status.SKIPPED and outcome is not BETTER_TAKEN:
+                objections[uid].append(outcome.reason or "")
+                continue
+            files = outcome.files and outcome.files | _write_extras(offer, outcome, extras)
+            entries[uid] = {
+                "pipeline": processor.name,
+                "status": outcome.status,
+                "reason": outcome.reason,
+                "model": outcome.model,
+                "files": {kind: str(path.relative_to(out)) for kind, path in files.items()},
+                "stage_seconds": outcome.stage_seconds,
+            } | outcome.summary
+    return [
+        {"series_instance_uid": uid}
+        | entries.get(
+            uid, {"pipeline": None, "status": Status.SKIPPED, "reason": " ".join(reasons)}
+        )
+        for uid, reasons in objections.items()
+    ]
+
+
+def _write_extras(offer: Offer, outcome: Outcome, extras: Collection[str]) -> dict[str, Path]:
+    names = {"overlay": "overlay.png", "nifti": "labels.nii.gz"}
+    files = {kind: offer.out / names[kind] for kind in extras}
+    if "overlay" in files:
+        write_overlay(offer.paths, outcome.files["seg"], outcome.files["sr"], files["overlay"])
+    if "nifti" in files:
+        stack, labels, _ = read_seg(outcome.files["seg"], offer.paths)
+        # In the order of the slices' numbers, which for NIfTI input is the input's own.
+        first, last = (stack.frames[end].number("InstanceNumber") or 0 for end in (0, -1))
+        write_nifti(labels.reversed() if first > last else labels, files["nifti"])
+    return files

@@ -28,6 +28,10 @@ Arteries = Annotated[Path, Argument(help="A folder with graphs, named_arteries a
 NewModel = Annotated[Path, Option(help="The model folder to write.")]
 ModelName = Annotated[str, Option(help="The model's name in its results.")]
 ModelVersion = Annotated[str, Option(help="The model's version in its results.")]
+Input = Annotated[
+    Path, Argument(metavar="INPUT", help="DICOM in a folder or zip, or a NIfTI file.")
+]
+ConfigFile = Annotated[Path, Option(help="The configuration.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 ModelFolder = Annotated[Path | None, Option(help="A model folder, in place of the bundled one.")]
 
@@ -40,7 +44,7 @@ def set_up() -> None:
 
 
 @app.command()
-def serve(config: Annotated[Path, Option(help="The configuration.")] = Path("config.toml")) -> None:
+def serve(config: ConfigFile = Path("config.toml")) -> None:
     """Run the node until SIGTERM or Ctrl-C."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("node").setLevel(logging.INFO)
@@ -58,33 +62,33 @@ def serve(config: Annotated[Path, Option(help="The configuration.")] = Path("con
 
 @app.command()
 def run(
-    folder: Annotated[Path, Argument(metavar="INPUT", help="A folder of DICOM, at any depth.")],
+    given: Input,
     out: Annotated[Path, Option(help="Where the results and results.json go.")],
     pipeline: Annotated[str | None, Option(help="Only this pipeline.")] = None,
     model: ModelFolder = None,
     device: Device = "auto",
     overlay: Annotated[bool, Option("--overlay", help="Also draw each result as a PNG.")] = False,
+    nifti: Annotated[bool, Option("--nifti", help="Also write the labels as NIfTI.")] = False,
     keep_empty_frames: Annotated[
         bool, Option("--keep-empty-frames", help="Give each segment a frame on every slice.")
     ] = False,
 ) -> None:
     """Do the node's work on a folder, with no network."""
-    from dicom_io.files import find_series
-
-    (out / "results.json").unlink(missing_ok=True)
-    series = find_series(folder)
-
-    from node.batch import run_series
+    from node.inputs import opened
     from pipelines.catalogue import pipeline_names
     from pipelines.manifest import Manifest
     from pipelines.outcome import Status
-    from pipelines.processor import Processor
 
-    names = (
-        [pipeline] if pipeline else [Manifest.read(model).pipeline] if model else pipeline_names()
-    )
-    processors = {name: Processor(name, model, device, keep_empty_frames) for name in names}
-    entries = run_series(series, out, processors, overlay)
+    (out / "results.json").unlink(missing_ok=True)
+    pipeline = pipeline or (Manifest.read(model).pipeline if model else None)
+    with opened(given) as studies:
+        from node.batch import run_studies
+        from pipelines.processor import Processor
+
+        names = [pipeline] if pipeline else pipeline_names()
+        processors = [Processor(name, model, device, keep_empty_frames) for name in names]
+        extras = [kind for kind, wanted in (("overlay", overlay), ("nifti", nifti)) if wanted]
+        entries = run_studies(studies, out, processors, extras)
     for entry in entries:
         detail = entry["reason"] or ", ".join(str(out / path) for path in entry["files"].values())
         line = f"Series {entry['series_instance_uid']!r} {entry['status']}: {detail}"
@@ -92,6 +96,24 @@ def run(
     statuses = {entry["status"] for entry in entries}
     if Status.DONE not in statuses or Status.FAILED in statuses:
         raise typer.Exit(1)
+
+
+@app.command()
+def route(
+    given: Input,
+    config: ConfigFile = Path("config.toml"),
+    calling_ae: Annotated[str | None, Option(help="The sender. Else the first peer.")] = None,
+) -> None:
+    """Say which route would take each series, or why not. Runs no job."""
+    from node.config import load_config
+    from node.inputs import opened
+    from node.routing import explain_routes
+
+    settings = load_config(config)
+    sender = calling_ae or next(iter(settings.peers.values())).ae_title
+    with opened(given) as studies:
+        for line in explain_routes(studies, sender, settings.route_of):
+            typer.echo(line)
 
 
 @app.command()

@@ -1,14 +1,19 @@
 """`config.toml`, read and checked."""
 
+import math
 import os
 import string
+import sys
 import tomllib
+from collections.abc import Iterable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -17,6 +22,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import ErrorDetails
+from pydicom.datadict import keyword_dict
 
 from dicom_io.errors import HilumError
 from pipelines.catalogue import pipeline_names
@@ -44,6 +50,25 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return (info.context / os.path.expanduser(path)).resolve()  # noqa: PTH111 (Path's can raise)
 
 
+def _keyword(keyword: str) -> str:
+    if keyword not in keyword_dict:
+        raise ValueError(f"should be a DICOM keyword{_suggestion(keyword, keyword_dict)}")
+    return keyword
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _suggestion(word: str, known: Iterable[str]) -> str:
+    spelling = {each.casefold(): each for each in known}
+    close = get_close_matches(word.casefold(), spelling, 1)
+    return f" (did you mean {spelling[close[0]]}?)" if close else ""
+
+
+Device = Literal["auto", "cpu", "cuda"]
+Keyword = Annotated[str, AfterValidator(_keyword)]
+Patterns = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
 HOST_CHARACTERS = string.ascii_letters + string.digits + ".-_:"
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
@@ -61,7 +86,7 @@ class NodeSettings(Table):
     port: Port = 11112
     data_dir: Location = Field(Path("data"), validate_default=True)
     quiet_seconds: float = Field(10, gt=0, le=86400)
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Device = "auto"
 
 
 class WebSettings(Table):
@@ -75,8 +100,24 @@ class Peer(Table):
     port: Port | None = None  # a peer that only sends needs none
 
 
+class Conditions(Table):
+    attributes: dict[Keyword, Patterns] = {}
+    calling_ae: Annotated[list[AeTitle], BeforeValidator(_listed)] = []
+    max_study_age_days: int | None = Field(default=None, ge=0)
+    min_slices: int = Field(default=0, ge=0)
+    max_slices: int = Field(default=sys.maxsize, ge=1)
+    min_thickness_mm: float = Field(default=0, ge=0)
+    max_thickness_mm: float = Field(default=math.inf, gt=0)
+
+
 class Route(Table):
     pipeline: str
+    name: str | None = Field(None, min_length=1)
+    when: Conditions = Conditions()
+    series: Literal["best", "all"] = "best"
+    wait_seconds: float = Field(300, ge=0, le=86400)
+    priority: int = Field(default=0, ge=-1000, le=1000)
+    device: Device | None = None
     deliver_to: list[str] = Field(min_length=1)
     model: Location | None = None
     keep_empty_frames: bool = False
@@ -97,16 +138,16 @@ class Config(Table):
 
     @property
     def route_of(self) -> dict[str, Route]:
-        """By pipeline."""
-        return {r.pipeline: r for r in self.routes}
+        """By name."""
+        return {r.name or r.pipeline: r for r in self.routes}
 
     @model_validator(mode="after")
     def _routes_can_deliver(self) -> Self:
         for number, route in enumerate(self.routes, start=1):
-            if any(route.pipeline == other.pipeline for other in self.routes[: number - 1]):
+            name = route.name or route.pipeline
+            if any(name == (other.name or other.pipeline) for other in self.routes[: number - 1]):
                 raise ValueError(
-                    f"routes[{number}].pipeline should not repeat {route.pipeline!r}: "
-                    "list all its peers in one deliver_to"
+                    f"routes[{number}].name should be set, to something other than {name!r}"
                 )
             for name in route.deliver_to:
                 if name not in self.peers:
@@ -117,6 +158,15 @@ class Config(Table):
                 if self.peers[name].port is None:
                     raise ValueError(f"peers.{name}.port should be set, since results go there")
         return self
+
+
+TABLES: dict[str | int, type[Table]] = {
+    "node": NodeSettings,
+    "web": WebSettings,
+    "peers": Peer,
+    "routes": Route,
+    "when": Conditions,
+}
 
 
 def load_config(path: Path) -> Config:
@@ -137,13 +187,16 @@ def load_config(path: Path) -> Config:
 
 def _explain(error: ErrorDetails) -> str:
     parts = (f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
-    key = "".join(parts).removeprefix(".")
+    key = "".join(parts).removeprefix(".").removesuffix(".[key]")
     rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     match error["type"]:
         case "missing":
             return f"{key} should be set"
         case "extra_forbidden":
-            return f"{key} is not a known key"
+            table = TABLES.get(next((p for p in error["loc"][-2::-1] if p in TABLES), ""), Config)
+            return (
+                f"{key} is not a known key{_suggestion(str(error['loc'][-1]), table.model_fields)}"
+            )
         case "too_short":
             return f"{key} should have at least one entry"
         case "model_type" | "dict_type":

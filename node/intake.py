@@ -1,14 +1,15 @@
-"""Series while they arrive, and the jobs that they become once they are quiet."""
+"""Studies while they arrive, and the jobs that their series become once they are quiet."""
 
 import logging
 import time
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from threading import Lock
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from node.config import Route
 from node.database import Database
 from node.records import Job, Series
 from node.spool import Spool
@@ -29,6 +30,15 @@ class Instance:
     instance_uid: str
     sender: str
     content: bytes  # a whole DICOM file
+    unwanted: str | None = None  # why no route takes it
+
+
+@dataclass
+class Arrival:
+    last_object_at: float = field(default_factory=time.monotonic)
+    connections: set[Hashable] = field(default_factory=set)  # whose latest object was this study's
+    changed: dict[str, bool] = field(default_factory=dict)  # for each series that is on record
+    dropped: set[str] = field(default_factory=set)
 
 
 class Intake:
@@ -39,55 +49,65 @@ class Intake:
     """
 
     def __init__(
-        self, database: Database, spool: Spool, pipelines: Iterable[str], quiet_seconds: float
+        self, database: Database, spool: Spool, routes: Mapping[str, Route], quiet_seconds: float
     ) -> None:
         self._database = database
         self._spool = spool
-        self._pipelines = list(pipelines)
+        self._routes = routes
         self._quiet_seconds = quiet_seconds
         self._lock = Lock()
-        self._sending: dict[Hashable, str] = {}  # each open connection's latest series
-        self._changed: set[str] = set()
         with database.begin() as session:
-            uids = session.scalars(select(Series.series_instance_uid).where(Series.arriving))
-            self._last_slice_at = dict.fromkeys(uids, time.monotonic())
+            uids = session.scalars(select(Series.study_instance_uid).where(Series.arriving))
+            self._studies = {uid: Arrival() for uid in uids}
 
     def accept(self, instance: Instance, connection: Hashable) -> None:
-        """On return, the instance survives a crash."""
+        """On return, an instance that a route may want survives a crash."""
         uid = instance.series_uid
-        is_new = not self._spool.holds(uid, instance.instance_uid, instance.content)
+        is_new = not (
+            instance.unwanted or self._spool.holds(uid, instance.instance_uid, instance.content)
+        )
         with self._lock:
-            if uid not in self._last_slice_at or (is_new and uid not in self._changed):
+            for other in self._studies.values():
+                other.connections.discard(connection)
+            study = self._studies.setdefault(instance.study_uid, Arrival())
+            study.last_object_at = time.monotonic()
+            study.connections.add(connection)
+            if instance.unwanted and uid not in study.dropped:
+                study.dropped.add(uid)
+                logger.info("Dropping objects of series %r. %s", uid, instance.unwanted)
+            elif not instance.unwanted and (
+                uid not in study.changed or is_new > study.changed[uid]
+            ):
                 self._record(instance, is_new)
-            self._last_slice_at[uid] = time.monotonic()
-            self._sending[connection] = uid
+                study.changed[uid] = is_new
         if is_new:
             self._spool.store(uid, instance.instance_uid, instance.content)
 
     def hang_up(self, connection: Hashable, *, broken: bool = False) -> float:
-        """Returns the seconds until the connection's last series will be quiet."""
+        """Returns the seconds until the connection's last study will be quiet."""
         with self._lock:
-            uid = self._sending.pop(connection, "")
-            if broken and uid:
-                self._last_slice_at[uid] += BROKEN_CONNECTION_SECONDS
-            return max(self._last_slice_at.get(uid, 0) + self._quiet_seconds - time.monotonic(), 0)
+            for study in self._studies.values():
+                if connection in study.connections:
+                    study.connections.remove(connection)
+                    study.last_object_at += BROKEN_CONNECTION_SECONDS * broken
+                    return max(self._quiet_at(study) - time.monotonic(), 0)
+        return 0
 
-    def queue_quiet_series(self) -> bool:
+    def queue_quiet_studies(self) -> bool:
         with self._lock:
-            quiet_since = time.monotonic() - self._quiet_seconds
-            quiet = [
-                uid
-                for uid, last_slice_at in self._last_slice_at.items()
-                if last_slice_at + OPEN_CONNECTION_SECONDS * (uid in self._sending.values())
-                <= quiet_since
-            ]
+            now = time.monotonic()
+            quiet = [uid for uid, study in self._studies.items() if self._quiet_at(study) <= now]
             for uid in quiet:
                 with self._database.begin() as session:
-                    self._queue(session, uid)
-                del self._last_slice_at[uid]
-                self._changed.discard(uid)
-                self._sending = {c: other for c, other in self._sending.items() if other != uid}
+                    arrived = select(Series).filter_by(study_instance_uid=uid, arriving=True)
+                    for series in session.scalars(arrived).all():
+                        self._queue(session, series)
+                del self._studies[uid]
         return bool(quiet)
+
+    def _quiet_at(self, study: Arrival) -> float:
+        patience = OPEN_CONNECTION_SECONDS if study.connections else 0
+        return study.last_object_at + self._quiet_seconds + patience
 
     def _record(self, instance: Instance, is_new: bool) -> None:
         uid = instance.series_uid
@@ -101,20 +121,20 @@ class Intake:
             series.arriving = True
             series.revision += is_new
             session.add(series)
-        if is_new:
-            self._changed.add(uid)
 
-    def _queue(self, session: Session, uid: str) -> None:
-        series = session.scalars(select(Series).filter_by(series_instance_uid=uid)).one()
+    def _queue(self, session: Session, series: Series) -> None:
         series.arriving = False
         # A PACS that forwards a study whenever it changes sends the series again for our results.
         handled = session.scalars(
-            select(Job.pipeline)
+            select(Job.route)
             .filter_by(series_id=series.id, revision=series.revision)
             .where(Job.status.not_in([Status.FAILED, Status.REFUSED]))
         ).all()
-        for pipeline in self._pipelines:
-            if pipeline in handled:
-                logger.info("Series %r came again unchanged: no new %s job.", uid, pipeline)
+        for name, route in self._routes.items():
+            if name in handled:
+                uid = series.series_instance_uid
+                logger.info("Series %r came again unchanged: no new %s job.", uid, name)
             else:
-                session.add(Job(series=series, revision=series.revision, pipeline=pipeline))
+                job = Job(series=series, revision=series.revision, route=name)
+                job.pipeline, job.priority = route.pipeline, route.priority
+                session.add(job)

@@ -3,7 +3,7 @@
 import logging
 import socket
 import socketserver
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from threading import Thread
 from typing import cast
@@ -17,9 +17,11 @@ from pynetdicom.transport import ThreadedAssociationServer
 from sqlalchemy.exc import OperationalError
 
 from dicom_io.errors import HilumError
-from node.config import Config
+from dicom_io.frames import frames_of
+from node.config import Config, Route
 from node.connections import LARGEST_PDU_BYTES, cut, speed_up
 from node.intake import Instance, Intake
+from node.routing import why_unwanted
 
 logger = logging.getLogger(__name__)
 
@@ -65,10 +67,10 @@ class Receiver:
 
     @contextmanager
     def serving(self, intake: Intake, on_hang_up: Callable[[float], None]) -> Iterator[None]:
-        """`on_hang_up` is told in how many seconds the caller's last series will be quiet."""
+        """`on_hang_up` is told in how many seconds the caller's last study will be quiet."""
         self._server.bind(evt.EVT_CONN_OPEN, speed_up)
         self._server.bind(evt.EVT_REQUESTED, self._admit)
-        self._server.bind(evt.EVT_C_STORE, _store, [intake])
+        self._server.bind(evt.EVT_C_STORE, _store, [intake, self._config.route_of])
         self._server.bind(evt.EVT_RELEASED, lambda event: on_hang_up(intake.hang_up(event.assoc)))
         self._server.bind(evt.EVT_ABORTED, lambda event: intake.hang_up(event.assoc, broken=True))
         Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
@@ -122,7 +124,7 @@ def _addresses(host: str) -> set[object]:
     return set()
 
 
-def _store(event: Event, intake: Intake) -> int:
+def _store(event: Event, intake: Intake, routes: Mapping[str, Route]) -> int:
     sender = event.assoc.requestor.ae_title
     try:
         dataset = event.dataset
@@ -132,6 +134,7 @@ def _store(event: Event, intake: Intake) -> int:
             instance_uid=str(dataset.SOPInstanceUID or ""),
             sender=sender,
             content=event.encoded_dataset(),
+            unwanted=why_unwanted(list(frames_of(dataset)), sender, routes),
         )
     except Exception:  # pydicom raises a dozen kinds on a broken object
         instance = None

@@ -10,7 +10,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 class JobState(StrEnum):
     """While it lasts. A job ends in the `Status` of its outcome."""
 
-    QUEUED = "queued"  # waits for the worker
+    QUEUED = "queued"  # waits for the worker, and not before `due_at`
     RUNNING = "running"  # the worker has it
 
 
@@ -36,10 +36,10 @@ class Series(Record):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     series_instance_uid: Mapped[str] = mapped_column(unique=True)
-    study_instance_uid: Mapped[str]
+    study_instance_uid: Mapped[str] = mapped_column(index=True)
     sender: Mapped[str]  # the calling AE title
     received_at: Mapped[float] = mapped_column(default=time.time)
-    # True from the first slice of a sending until the series has been quiet.
+    # True from the first slice of a sending until its study has been quiet.
     arriving: Mapped[bool] = mapped_column(index=True)
     # Goes up with each sending that brings something new. A job is for one revision.
     revision: Mapped[int] = mapped_column(default=0)
@@ -51,12 +51,18 @@ class Job(Record):
     id: Mapped[int] = mapped_column(primary_key=True)
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     revision: Mapped[int]
+    route: Mapped[str]
     pipeline: Mapped[str]
+    priority: Mapped[int]
     status: Mapped[str] = mapped_column(default=JobState.QUEUED, index=True)
     reason: Mapped[str | None]
     failures: Mapped[int] = mapped_column(default=0)
     model: Mapped[str | None]
     stage_seconds: Mapped[dict[str, float]] = mapped_column(JSON, default=dict)
+    # Of a result: how well its series suited the pipeline, and the UIDs of its report.
+    merit: Mapped[list[float]] = mapped_column(JSON, default=list)
+    report: Mapped[dict[str, str]] = mapped_column(JSON, default=dict)
+    due_at: Mapped[float] = mapped_column(default=0)
     created_at: Mapped[float] = mapped_column(default=time.time)
     finished_at: Mapped[float | None]
 

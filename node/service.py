@@ -42,7 +42,7 @@ def running_node(config: Config) -> Iterator[Database]:
         threads = ThreadPoolExecutor(len(senders) + 4)
         scheduler = BackgroundScheduler(executors={"default": threads}, timezone=UTC)
         jobs = Jobs(database, spool, routes, worker, stopping)
-        quiet_sweep = Sweep(scheduler, "quiet series", intake.queue_quiet_series, stopping)
+        quiet_sweep = Sweep(scheduler, "quiet studies", intake.queue_quiet_studies, stopping)
         job_sweep = Sweep(scheduler, "jobs", jobs.run_next, stopping)
         quiet_sweep.wakes.append(job_sweep)
         for name, sender in senders.items():

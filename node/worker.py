@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 from threading import Lock
 
 from dicom_io.errors import HilumError
 from dicom_io.files import silence_libraries
 from node.config import Route
+from pipelines.offers import Earlier, Offer
 from pipelines.outcome import Outcome, Status
 
 TIME_LIMIT_SECONDS = 900
@@ -37,18 +37,18 @@ class Worker:
         theirs.close()
         self._reply()
 
-    def process(self, pipeline: str, paths: Sequence[Path], out: Path) -> Outcome:
+    def choose(self, route: str, offers: Sequence[Offer], earlier: Earlier | None) -> list[Outcome]:
         """A worker that has died is replaced first."""
         try:
             if not (self._process and self._process.is_alive()):
                 self.start()
             with suppress(OSError):  # its death shows in the reply
-                self._pipe.send((pipeline, paths, out))
-            outcome = self._reply()
+                self._pipe.send((route, offers, earlier))
+            outcomes = self._reply()
         except HilumError as error:
-            return Outcome(status=Status.FAILED, reason=str(error))
-        assert isinstance(outcome, Outcome)
-        return outcome
+            return [Outcome(status=Status.FAILED, reason=str(error))] * len(offers)
+        assert isinstance(outcomes, list)
+        return outcomes
 
     def stop(self) -> None:
         with self._lock:
@@ -87,7 +87,9 @@ def _work(pipe: Connection, routes: Mapping[str, Route], device: str) -> None:
     with suppress(EOFError, ConnectionError):  # the node has gone
         try:
             processors = {
-                name: Processor(name, route.model, device, route.keep_empty_frames)
+                name: Processor(
+                    route.pipeline, route.model, route.device or device, route.keep_empty_frames
+                )
                 for name, route in routes.items()
             }
         except HilumError as error:
@@ -96,5 +98,5 @@ def _work(pipe: Connection, routes: Mapping[str, Route], device: str) -> None:
         load_standard_tables()
         pipe.send("ready")
         while True:
-            pipeline, paths, out = pipe.recv()
-            pipe.send(processors[pipeline].process(paths, out))
+            name, offers, earlier = pipe.recv()
+            pipe.send(processors[name].choose(offers, earlier))

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from dicom_io.acquisition import Acquisition
 from dicom_io.errors import HilumError
-from dicom_io.findings import Findings
+from dicom_io.findings import Findings, Merit
 from dicom_io.volume import Volume
 from pipelines.manifest import Manifest
 
@@ -23,9 +23,18 @@ ROOT = Path(__file__).parent
 @dataclass(frozen=True, kw_only=True)
 class Pipeline:
     build_network: Callable[[Manifest], "nn.Module"]
-    objection: Callable[[Acquisition], str | None]  # why a series is not for this pipeline
-    analyse: Callable[[Volume, "Model[Any]"], Findings]  # raises Refusal
+    analyse: Callable[[Volume, "Model[Any]", Acquisition], Findings]  # raises Refusal
     write_phantom: Callable[[Path], list[Path]]  # a generated series, for the demo
+
+
+class Choice(Protocol):
+    """A pipeline's `choice` module, which the receiver uses too, and so loads no torch."""
+
+    def objection(self, acquisition: Acquisition) -> str | None:
+        """Why a stack is not for this pipeline."""
+
+    def promise(self, acquisition: Acquisition) -> Merit:
+        """The most merit that the findings on such a stack can have."""
 
 
 def pipeline_names() -> list[str]:
@@ -37,6 +46,10 @@ def load_pipeline(name: str) -> Pipeline:
         raise HilumError(f"The pipeline should be {' or '.join(pipeline_names())}, not {name!r}.")
     pipeline: Pipeline = import_module(f"pipelines.{name}.pipeline").PIPELINE
     return pipeline
+
+
+def load_choice(name: str) -> Choice:
+    return import_module(f"pipelines.{name}.choice")
 
 
 def bundled_model(name: str) -> Path:

@@ -5,10 +5,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from dicom_io.findings import Merit, Reference
+
 
 class Status(StrEnum):
     DONE = "done"  # results were written
-    SKIPPED = "skipped"  # the series is not one that the pipeline is made for
+    SKIPPED = "skipped"  # the series is not wanted, or a better one of its study was taken
     REFUSED = "refused"  # a result would not be trustworthy, so none was made
     FAILED = "failed"  # a fault of ours, or of the machine
 
@@ -21,3 +23,6 @@ class Outcome:
     files: dict[str, Path] = field(default_factory=dict)  # by kind, in the order to send them
     summary: dict[str, Any] = field(default_factory=dict)
     stage_seconds: dict[str, float] = field(default_factory=dict)
+    merit: Merit = field(default_factory=list)
+    provisional: bool = False
+    report: Reference | None = None

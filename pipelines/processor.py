@@ -4,25 +4,43 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydicom import Dataset
-
-from dicom_io.acquisition import Acquisition
-from dicom_io.errors import Refusal
-from dicom_io.files import read_header
-from dicom_io.findings import Algorithm
+from dicom_io.errors import Refusal, Unwanted
+from dicom_io.findings import Algorithm, Findings, Merit, Reference
 from dicom_io.pixels import read_volume
-from dicom_io.provenance import complete_headers
 from dicom_io.seg import build_seg
+from dicom_io.series import acquisition_of
+from dicom_io.source import Source
 from dicom_io.sr import build_sr
-from dicom_io.stack import stack_slices
+from dicom_io.stack import Stack
 from pipelines.catalogue import ROOT, bundled_model, load_pipeline
+from pipelines.offers import BETTER_TAKEN, Earlier, Offer, wanted_stacks
 from pipelines.outcome import Outcome, Status
 from pipelines.runtime.device import choose_device
 from pipelines.runtime.model import load_model
 
 OWN_CODE = (str(ROOT), str(ROOT.with_name("dicom_io")))
+
+
+@dataclass
+class Attempt:
+    """The work on one series so far."""
+
+    offer: Offer
+    outcome: Outcome | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Times a stage. Whatever goes wrong in it becomes the outcome, and goes no further."""
+        start = time.perf_counter()
+        try:
+            yield
+        except Exception as error:
+            self.outcome = self.outcome or _outcome_of(error)
+        self.seconds[name] = round(self.seconds.get(name, 0) + time.perf_counter() - start, 3)
 
 
 class Processor:
@@ -35,6 +53,7 @@ class Processor:
         device: str = "auto",
         keep_empty_frames: bool = False,
     ) -> None:
+        self.name = name
         self.pipeline = load_pipeline(name)
         self.model = load_model(
             model or bundled_model(name), name, self.pipeline.build_network, choose_device(device)
@@ -46,63 +65,82 @@ class Processor:
         )
 
     def process(self, paths: Sequence[Path], out: Path) -> Outcome:
-        """Write the results for one series into the folder `out`. Never raises."""
-        try:
-            return self._process(paths, out)
-        except Refusal as refusal:
-            return Outcome(status=Status.REFUSED, reason=str(refusal))
-        except Exception as error:
-            if isinstance(error, OSError):
-                return Outcome(status=Status.FAILED, reason=str(error))
-            # A library's message can quote a patient's details, so only its kind and place show.
-            frames = traceback.extract_tb(error.__traceback__)
-            frame = [frame for frame in frames if frame.filename.startswith(OWN_CODE)][-1]
-            where = f"{Path(frame.filename).name}, line {frame.lineno}"
-            return Outcome(status=Status.FAILED, reason=f"{type(error).__name__} in {where}.")
+        return self.choose([Offer(paths=paths, out=out)])[0]
 
-    def _objection(self, header: Dataset) -> str | None:
-        return self.pipeline.objection(Acquisition.of(header))
+    def choose(self, offers: Sequence[Offer], earlier: Earlier | None = None) -> list[Outcome]:
+        """Write results for the best of these series, if it beats `earlier`. Never raises."""
+        attempts = [Attempt(offer) for offer in offers]
+        stacks: list[tuple[Merit, Attempt, Stack]] = []
+        for attempt in attempts:
+            with attempt.stage("read"):
+                stacks += [
+                    (promise, attempt, stack)
+                    for promise, stack in wanted_stacks(self.name, attempt.offer)
+                ]
+        bar = earlier.merit if earlier else []
+        best, beaten = None, []
+        for promise, attempt, stack in sorted(stacks, key=lambda entry: entry[0], reverse=True):
+            findings = self._analyse(attempt, stack) if promise > bar else None
+            if findings or promise <= bar:
+                beaten.append(attempt)
+            if findings and findings.merit > bar:
+                best, bar = (attempt, stack, findings), findings.merit
+        for attempt in beaten:
+            attempt.outcome = None
+        if best:
+            self._write(*best, earlier.report if earlier else None)
+        return [attempt.outcome or BETTER_TAKEN for attempt in attempts]
 
-    def _process(self, paths: Sequence[Path], out: Path) -> Outcome:
-        seconds: dict[str, float] = {}
-        with _timed(seconds, "read"):
-            # Every route is offered every series, so one of another kind is turned away unread.
-            sample = [self._objection(read_header(path)) for path in paths[:: len(paths) // 8 + 1]]
-            if sample and all(sample):
-                return Outcome(status=Status.SKIPPED, reason=sample[0])
-            headers = [read_header(path) for path in paths]
-            # Some scanners file the scout with the slices. Anything else that differs is a part.
-            slices = [h for h in headers if "LOCALIZER" not in Acquisition.of(h).image_type]
-            if objection := next(filter(None, map(self._objection, slices)), None):
-                raise Refusal(f"The series mixes kinds of image. {objection}")
-            stack = stack_slices(slices)
+    def _analyse(self, attempt: Attempt, stack: Stack) -> Findings | None:
+        volume = findings = None
+        with attempt.stage("read"):
             volume = read_volume(stack)
-        with _timed(seconds, "analyse"):
-            findings = self.pipeline.analyse(volume, self.model)
-            del volume
-        with _timed(seconds, "seg"):
-            complete_headers(stack)
+        with attempt.stage("analyse"):
+            if volume:
+                findings = self.pipeline.analyse(volume, self.model, acquisition_of(stack))
+        return findings
+
+    def _write(
+        self, attempt: Attempt, stack: Stack, findings: Findings, replaces: Reference | None
+    ) -> None:
+        out = attempt.offer.out
+        seg = sr = None
+        with attempt.stage("build"):
+            if replaces:
+                findings = findings.replacing()
+            source = Source(stack)
             seg = build_seg(
-                findings, stack, self.algorithm, keep_empty_frames=self.keep_empty_frames
+                findings, source, self.algorithm, keep_empty_frames=self.keep_empty_frames
             )
-        with _timed(seconds, "sr"):
-            sr = build_sr(findings, stack, seg, self.algorithm)
-        with _timed(seconds, "write"):
+            sr = build_sr(findings, source, seg, self.algorithm, replaces)
+        if seg is None or sr is None:
+            return
+        with attempt.stage("write"):
             out.mkdir(parents=True, exist_ok=True)
             files = {"seg": out / "seg.dcm", "sr": out / "sr.dcm"}
             seg.save_as(files["seg"], enforce_file_format=True)
             sr.save_as(files["sr"], enforce_file_format=True)
-        return Outcome(
-            status=Status.DONE,
-            model=f"{self.algorithm.name} {self.algorithm.version}",
-            files=files,
-            summary=dict(findings.summary),
-            stage_seconds=seconds,
-        )
+            attempt.outcome = Outcome(
+                status=Status.DONE,
+                model=f"{self.algorithm.name} {self.algorithm.version}",
+                files=files,
+                summary=dict(findings.summary),
+                stage_seconds=attempt.seconds,
+                merit=findings.merit,
+                provisional=findings.provisional,
+                report=Reference.to(sr),
+            )
 
 
-@contextmanager
-def _timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
-    seconds[stage] = round(time.perf_counter() - start, 3)
+def _outcome_of(error: Exception) -> Outcome:
+    if isinstance(error, Unwanted):
+        return Outcome(status=Status.SKIPPED, reason=str(error))
+    if isinstance(error, Refusal):
+        return Outcome(status=Status.REFUSED, reason=str(error))
+    if isinstance(error, OSError):
+        return Outcome(status=Status.FAILED, reason=str(error))
+    # A library's message can quote a patient's details, so only its kind and place show.
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [frame for frame in frames if frame.filename.startswith(OWN_CODE)][-1]
+    where = f"{Path(frame.filename).name}, line {frame.lineno}"
+    return Outcome(status=Status.FAILED, reason=f"{type(error).__name__} in {where}.")

@@ -1,12 +1,13 @@
 """Small scans with known geometry, and findings on them."""
 
 import numpy as np
+import SimpleITK as sitk
 from pydicom import dcmread
 from scipy.spatial.transform import Rotation
 
-from dicom_io.files import read_header
+from dicom_io.files import find_studies
 from dicom_io.pixels import read_volume
-from dicom_io.stack import stack_slices
+from dicom_io.series import read_stacks
 from dicom_io.volume import Volume
 
 
@@ -22,8 +23,12 @@ def oblique_volume(seed):
 
 
 def read(paths):
-    stack = stack_slices([read_header(path) for path in paths])
+    stack = read_stacks(list(paths))[0]
     return stack, read_volume(stack)
+
+
+def series_in(folder):
+    return {uid: paths for study in find_studies(folder).values() for uid, paths in study.items()}
 
 
 def edit(paths, **attributes):
@@ -44,6 +49,19 @@ def value_at(volume, lps_mm):
     np.testing.assert_allclose(indices, indices.round(), atol=0.01)
     assert indices.round().min() >= 0
     return volume.voxels[tuple(indices.round().astype(int).T)]
+
+
+def labels_on(grid, labels):
+    """Interpolated label by label, by ITK. The nearest voxel would add steps of its own."""
+    matrix = (np.linalg.inv(labels.affine) @ grid.affine)[[2, 1, 0]][:, [2, 1, 0, 3]]
+    return sitk.GetArrayFromImage(
+        sitk.Resample(
+            sitk.GetImageFromArray(labels.voxels),
+            [int(size) for size in grid.shape[::-1]],
+            sitk.AffineTransform(matrix[:, :3].ravel(), matrix[:, 3]),
+            sitk.sitkLabelLinear,
+        )
+    )
 
 
 def all_positions(volume):

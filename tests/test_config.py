@@ -39,7 +39,11 @@ def test_utf_16_is_named_as_the_cause(tmp_path):
         ("4242", "70000", "peers.pacs.port should be less than or equal to 65535, not 70000"),
         ("port = 4242", "", "peers.pacs.port should be set"),
         ("quiet_seconds = 10", "quiet_seconds = 0", "node.quiet_seconds should be greater than 0"),
-        ("quiet_seconds", "quiet_second", "node.quiet_second is not a known key"),
+        (
+            "quiet_seconds",
+            "quiet_second",
+            "node.quiet_second is not a known key (did you mean quiet_seconds?)",
+        ),
         ('"HILUM"', '"SEVENTEEN_LETTERS"', "node.ae_title should be 1 to 16 ASCII characters"),
         ('ae_title = "PACS"', "", "peers.pacs.ae_title should be set"),
         ('"127.0.0.1"\n', '"http://pacs"\n', "peers.pacs.host should be a host name"),
@@ -48,6 +52,14 @@ def test_utf_16_is_named_as_the_cause(tmp_path):
         ('"liver"', '"kidney"', "routes[1].pipeline should be 'liver'"),
         ('["pacs"]', '["pax"]', "routes[1].deliver_to should name one of the peers (pacs)"),
         ('["pacs"]', '"pacs"', "routes[1].deliver_to should be a valid list"),
+        ("[node]", "[nodes]", "nodes is not a known key (did you mean node?)"),
+        ("# model =", "when.min_slice = 1 #", "(did you mean min_slices?)"),
+        (
+            "# model =",
+            'when.attributes.bodypart = "A" #',
+            "should be a DICOM keyword (did you mean",
+        ),
+        ('"willis"', '"liver"', "routes[2].name should be set"),
         ("[node]", "[node", "not valid TOML: Expected ']'"),
     ],
 )

@@ -32,13 +32,14 @@ class ListingWorker:
     def __init__(self):
         self.meanwhile = lambda: None
 
-    def process(self, pipeline, paths, out):
-        content = b" ".join(sorted(path.read_bytes() for path in paths))
+    def choose(self, route, offers, earlier):
+        contents = [b" ".join(sorted(path.read_bytes() for path in o.paths)) for o in offers]
         if failure := self.meanwhile():
-            return failure
-        out.mkdir(exist_ok=True)
-        (out / "seg").write_bytes(content)
-        return Outcome(status=Status.DONE, files={"seg": out / "seg"})
+            return [failure] * len(offers)
+        for offer, content in zip(offers, contents, strict=True):
+            offer.out.mkdir(exist_ok=True)
+            (offer.out / "seg").write_bytes(content)
+        return [Outcome(status=Status.DONE, files={"seg": offer.out / "seg"}) for offer in offers]
 
 
 class Parts:
@@ -47,8 +48,8 @@ class Parts:
         self.database = open_database(spool.database)
         self.restart()
 
-    def restart(self):
-        routes = {"liver": Route(pipeline="liver", deliver_to=["pacs"])}
+    def restart(self, **more):
+        routes = {"liver": Route(pipeline="liver", deliver_to=["pacs"])} | more
         self.intake = Intake(self.database, self.spool, routes, quiet_seconds=0)
         self.jobs = Jobs(self.database, self.spool, routes, self.worker, threading.Event())
 
@@ -62,7 +63,7 @@ class Parts:
 
     def settle(self):
         self.intake.hang_up(CONNECTION)
-        self.intake.queue_quiet_series()
+        self.intake.queue_quiet_studies()
         while self.jobs.run_next():
             pass
 
@@ -93,7 +94,7 @@ def test_whatever_the_order_of_events_each_series_ends_with_a_result_of_all_its_
         send,
         parts.restart,
         lambda: parts.intake.hang_up(CONNECTION),
-        lambda: parts.intake.queue_quiet_series(),
+        lambda: parts.intake.queue_quiet_studies(),
         lambda: parts.jobs.run_next(),
     ]
     for _ in range(60):
@@ -114,9 +115,9 @@ def test_whatever_the_order_of_events_each_series_ends_with_a_result_of_all_its_
 
 def test_no_job_is_made_while_the_sender_is_still_connected(parts):
     parts.send("a", "1", b"x")
-    assert not parts.intake.queue_quiet_series()
+    assert not parts.intake.queue_quiet_studies()
     parts.intake.hang_up(CONNECTION)
-    assert parts.intake.queue_quiet_series()
+    assert parts.intake.queue_quiet_studies()
 
 
 @pytest.mark.parametrize(("broken", "seconds"), [(False, 60), (True, 20)])
@@ -129,7 +130,7 @@ def test_an_open_or_broken_connection_delays_a_job_but_not_for_ever(
     now = time.monotonic()
     for later, queued in ((seconds - 5, False), (seconds + 1, True)):
         monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
-        assert parts.intake.queue_quiet_series() == queued
+        assert parts.intake.queue_quiet_studies() == queued
 
 
 def test_a_series_sent_again_unchanged_makes_no_second_job(parts):
@@ -147,6 +148,18 @@ def test_a_job_fails_after_three_tries_and_sending_again_tries_anew(parts):
     parts.send("a", "1", b"x")
     parts.settle()
     assert [(job.status, job.failures) for job in parts.all(Job)] == [("failed", 3), ("done", 0)]
+
+
+def test_a_route_of_higher_priority_goes_first_and_all_means_a_job_at_a_time(parts):
+    parts.restart(urgent=Route(pipeline="liver", deliver_to=["pacs"], priority=1, series="all"))
+    parts.send("a", "1", b"x")
+    parts.send("b", "1", b"x")
+    parts.intake.hang_up(CONNECTION)
+    parts.intake.queue_quiet_studies()
+    done = []
+    while parts.jobs.run_next():
+        done.append([job.route for job in parts.all(Job) if job.status == "done"])
+    assert done == [["urgent"], ["urgent"] * 2, ["liver", "urgent"] * 2]
 
 
 def test_the_file_and_its_folder_entry_are_synced_before_the_answer(parts, monkeypatch):

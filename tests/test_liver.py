@@ -5,7 +5,6 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from dicom_io.errors import Refusal
-from dicom_io.files import find_series
 from dicom_io.volume import Grid, Volume
 from pipelines.liver.checks import doubts
 from pipelines.liver.pipeline import analyse
@@ -13,7 +12,7 @@ from pipelines.liver.segmentation import clean_scores
 from pipelines.processor import Processor
 from pipelines.runtime.labelling import best_class
 from pipelines.runtime.resampling import Field
-from tests.scans import all_positions, edit
+from tests.scans import all_positions, edit, series_in
 from training.liver.evaluate import dice, evaluate
 
 ALL = slice(None)
@@ -162,7 +161,7 @@ def test_cuda_agrees_with_the_cpu(phantom):
 
 
 def test_no_vendor_sample_gets_a_result_or_fails(real_dicom, liver, tmp_path):
-    series = find_series(real_dicom / "vendor_samples")
+    series = series_in(real_dicom / "vendor_samples")
     outcomes = [liver.process(paths, tmp_path) for paths in series.values()]
     assert {outcome.status for outcome in outcomes} == {"skipped", "refused"}
 

@@ -12,7 +12,6 @@ from pydicom.uid import ComprehensiveSRStorage, ImplicitVRLittleEndian
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
-from dicom_io.files import find_series
 from dicom_io.nifti import read_nifti
 from dicom_io.seg import read_seg
 from dicom_io.synthetic import TOF, write_series
@@ -30,7 +29,7 @@ from tests.programs import (
     storescu,
     wait_for,
 )
-from tests.scans import edit, read, value_at
+from tests.scans import edit, read, series_in, value_at
 
 
 def send(node, paths):
@@ -92,7 +91,7 @@ def test_a_second_node_on_the_same_data_folder_is_refused(idle_node):
 
 def test_real_series_go_from_storescu_into_their_studies_in_orthanc(real_dicom, tmp_path):
     folders = [path for path in real_dicom.glob("liver_ct_*/*") if path.is_dir()]
-    sources = {uid: paths for folder in folders for uid, paths in find_series(folder).items()}
+    sources = {uid: paths for folder in folders for uid, paths in series_in(folder).items()}
     with Orthanc(tmp_path / "orthanc").running() as orthanc:
         assert storescu(orthanc.port, *folders, called="PACS").returncode == 0
         with Node(tmp_path, orthanc.port).running() as node:
@@ -107,8 +106,8 @@ def test_real_series_go_from_storescu_into_their_studies_in_orthanc(real_dicom, 
                 content = orthanc.get(f"/instances/{series[kind]['Instances'][0]}/file")
                 (tmp_path / kind).write_bytes(content)
                 assert dciodvfy_errors(tmp_path / kind) == []
-            stack, image = read(sources[series["CT"]["MainDicomTags"]["SeriesInstanceUID"]])
-            labels, _ = read_seg(tmp_path / "SEG", stack)
+            paths = sources[series["CT"]["MainDicomTags"]["SeriesInstanceUID"]]
+            image, labels = read(paths)[1], read_seg(tmp_path / "SEG", paths).labels
             points = points_by_dcmqi(tmp_path / "SEG", tmp_path / study)
             assert sorted(points) == list(range(1, 9))
             for number, lps_mm in points.items():
@@ -142,8 +141,10 @@ def test_a_gap_is_refused_and_the_late_slice_brings_one_result(
         send(node, phantom_files[50:51])
         wait_for(lambda: len(pacs) == 2)
         send(node, [*phantom_files, *pacs])
-        wait_for(lambda: len(node.finished_jobs()) == 4)
-        assert [job["status"] for job in node.rows("jobs")[1:]] == ["done", "skipped", "skipped"]
+        wait_for(lambda: "came again unchanged" in node.log)
+        assert [job["status"] for job in node.rows("jobs")] == ["refused", "done"]
+        assert node.log.count("Dropping objects") == 2
+        assert len(list(node.data.glob("received/*/*"))) == len(phantom_files)
     assert [dcmread(path).Modality for path in pacs] == ["SEG", "SR"]
 
 

@@ -4,15 +4,17 @@ import pytest
 from pydicom import dcmread
 
 from dicom_io.findings import Algorithm
-from dicom_io.provenance import complete_headers
 from dicom_io.seg import build_seg, read_seg
+from dicom_io.source import Source
 from dicom_io.sr import build_sr
 from dicom_io.sr_reading import read_measurements
 from dicom_io.synthetic import write_series
 from dicom_io.volume import Volume
-from pipelines.liver.report import describe
+from pipelines.liver.choice import Phase
+from pipelines.liver.report import Scanned, describe
 from tests.programs import dciodvfy_errors, pixelmed_errors, points_by_dcmqi
 from tests.scans import edit, oblique_volume, position_in, read, value_at
+from tests.variants import enhanced_parts
 
 ALGORITHM = Algorithm(name="a-model", version="7.1", weights_sha256="ab" * 32)
 
@@ -20,12 +22,12 @@ ALGORITHM = Algorithm(name="a-model", version="7.1", weights_sha256="ab" * 32)
 def write_results(paths, folder, keep_empty_frames=False):
     """Labels that follow from the image's random values, so that any mirror or shift shows."""
     stack, volume = read(paths)
-    labels = Volume(labels_of(volume.voxels), volume.affine)
-    findings = describe(labels, [])
-    complete_headers(stack)
-    seg = build_seg(findings, stack, ALGORITHM, keep_empty_frames=keep_empty_frames)
+    labels = Volume(labels_of(volume.voxels.round()), volume.affine)
+    findings = describe(labels, [], Scanned(Phase.PORTAL, True, 3))
+    source = Source(stack)
+    seg = build_seg(findings, source, ALGORITHM, keep_empty_frames=keep_empty_frames)
     seg.save_as(folder / "seg.dcm", enforce_file_format=True)
-    build_sr(findings, stack, seg, ALGORITHM).save_as(folder / "sr.dcm", enforce_file_format=True)
+    build_sr(findings, source, seg, ALGORITHM).save_as(folder / "sr.dcm", enforce_file_format=True)
     return folder / "seg.dcm", folder / "sr.dcm"
 
 
@@ -75,8 +77,51 @@ def test_each_frame_lies_on_the_slice_that_it_names(seed, tilted, tmp_path):
         number = frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber
         assert frame.PlanePositionSequence[0].ImagePositionPatient == image.ImagePositionPatient
         assert (pixels == (labels_of(image.pixel_array - 1024) == number)).all()
-    stack, image = read(paths)
-    assert (read_seg(path, stack)[0].voxels == labels_of(image.voxels)).all()
+    _, image = read(paths)
+    assert (read_seg(path, paths).labels.voxels == labels_of(image.voxels)).all()
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_results_on_enhanced_objects_name_the_right_file_and_frame(source, parts, tmp_path):
+    paths = enhanced_parts(source, parts)
+    files = {image.SOPInstanceUID: image for image in map(dcmread, paths)}
+    seg, sr = map(dcmread, write_results(paths, tmp_path))
+
+    def labels_named_by(reference):
+        image = files[reference.ReferencedSOPInstanceUID]
+        assert reference.ReferencedSOPClassUID == image.SOPClassUID
+        return labels_of(image.pixel_array[reference.ReferencedFrameNumber - 1] - 1024)
+
+    for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, seg.pixel_array, strict=True):
+        number = frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber
+        named = frame.DerivationImageSequence[0].SourceImageSequence[0]
+        assert (pixels == (labels_named_by(named) == number)).all()
+    listed = seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence
+    assert sorted(item.ReferencedSOPInstanceUID for item in listed) == sorted(files)
+    for number, group in enumerate(sr.ContentSequence[-1].ContentSequence[1::2], start=1):
+        point = group.ContentSequence[-1]
+        column, row = map(int, point.GraphicData)
+        assert (
+            labels_named_by(point.ContentSequence[0].ReferencedSOPSequence[0])[row, column]
+            == number
+        )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_with_a_changing_step_each_frame_has_its_own_slices_labels(seed, tmp_path):
+    volume = oblique_volume(seed)
+    paths = write_series(Volume(np.tile(volume.voxels, (3, 1, 1)), volume.affine), tmp_path / "in")
+    paths = paths[:8] + paths[9::2]
+    slices = {image.SOPInstanceUID: image for image in map(dcmread, paths)}
+    seg = dcmread(write_results(paths, tmp_path)[0])
+    assert seg.NumberOfFrames == 7 * len(paths)
+    for frame, pixels in zip(seg.PerFrameFunctionalGroupsSequence, seg.pixel_array, strict=True):
+        image = slices[
+            frame.DerivationImageSequence[0].SourceImageSequence[0].ReferencedSOPInstanceUID
+        ]
+        number = frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber
+        assert frame.PlanePositionSequence[0].ImagePositionPatient == image.ImagePositionPatient
+        assert (pixels == (labels_of(image.pixel_array - 1024) == number)).all()
 
 
 def test_rounding_jitter_in_the_orientation_does_not_stop_a_result(source, tmp_path):

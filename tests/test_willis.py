@@ -1,5 +1,3 @@
-import json
-
 import highdicom as hd
 import numpy as np
 import pytest
@@ -7,14 +5,15 @@ from pydicom import Dataset, dcmread
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from dicom_io.acquisition import Acquisition, acquired_mm
+from dicom_io.acquisition import acquired_mm
 from dicom_io.errors import Refusal
+from dicom_io.frames import Frame
 from dicom_io.nifti import read_nifti
 from dicom_io.synthetic import TOF, write_series
 from dicom_io.volume import Grid, Volume
 from pipelines.willis import phantom
 from pipelines.willis.anatomy import BIFURCATIONS, mirror_of, paired, title_of
-from pipelines.willis.pipeline import analyse, examine, objection
+from pipelines.willis.pipeline import analyse, examine
 from tests.programs import dciodvfy_errors, pixelmed_errors, points_by_dcmqi
 from tests.scans import position_in, value_at
 from training.willis.evaluate import process_as_dicom
@@ -258,39 +257,9 @@ def test_the_real_head_scores_at_least_087(shared, willis, change, gain, tmp_pat
     assert min(scores.of["all"].recall, scores.of["all"].precision) >= 0.87
 
 
-def acquisition(**attributes):
-    header = Dataset()
-    header.update({"Modality": "MR"} | attributes)
-    return Acquisition.of(header)
-
-
-def test_every_real_tof_header_is_taken(shared):
-    headers = json.loads((shared / "dicom/tof_headers.json").read_text())
-    assert len(headers) == 26
-    for header in headers:
-        sequence = header.get("ScanningSequence", "").split("_")
-        assert (
-            objection(acquisition(ImageType=header.get("ImageType"), ScanningSequence=sequence))
-            is None
-        )
-
-
-@pytest.mark.parametrize(
-    "attributes",
-    [
-        {"Modality": "CT"},
-        {"ScanningSequence": ["GR", "IR"]},
-        {"ImageType": ["DERIVED", "SECONDARY", "MIP_SAG"]},
-        {"ImageType": ["ORIGINAL", "PRIMARY", "P"]},
-    ],
-)
-def test_other_series_are_skipped(attributes):
-    assert objection(acquisition(**attributes)).startswith("The willis pipeline takes")
-
-
 def test_interpolated_pixels_are_told_from_acquired_ones():
     header = Dataset()
     header.Rows, header.Columns, header.SliceThickness = 768, 600, 1.2
-    assert acquired_mm(header, (0.6, 0.25, 0.25)) == (1.2, 0, 0)
+    assert acquired_mm(Frame(header), (0.6, 0.25, 0.25)) == (1.2, 0, 0)
     header.AcquisitionMatrix = [0, 384, 200, 0]
-    assert acquired_mm(header, (0.6, 0.25, 0.25)) == (1.2, 0.5, 0.75)
+    assert acquired_mm(Frame(header), (0.6, 0.25, 0.25)) == (1.2, 0.5, 0.75)

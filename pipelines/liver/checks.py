@@ -26,10 +26,10 @@ NOTED_LOSS_ML = 100
 OUTSIDE_THE_FIELD_HU = -990
 
 
-def check_grid(grid: Grid) -> None:
-    if grid.spacing_mm.max() > MAX_STEP_MM:
+def check_grid(grid: Grid, step_mm: float) -> None:
+    if (apart_mm := max(*grid.spacing_mm, step_mm)) > MAX_STEP_MM:
         raise Refusal(
-            f"The voxels are {grid.spacing_mm.max():.3g} mm apart. "
+            f"The voxels are {apart_mm:.3g} mm apart. "
             f"Send a reconstruction of {MAX_STEP_MM:g} mm or finer."
         )
     extent_mm = np.ptp(grid.corners_mm, axis=0)

@@ -1,11 +1,15 @@
 """What the liver report says."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage
 
 from dicom_io.findings import PRIVATE_SCHEME, Code, Findings, Measurement, Segment
 from dicom_io.volume import Volume, bounding_box
 from pipelines.liver.anatomy import LIVER, SEGMENTS
+from pipelines.liver.choice import Phase
 
 PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
 VOLUME = Code("118565006", "SCT", "Volume")
@@ -14,7 +18,16 @@ MILLILITRE = Code("ml", "UCUM", "milliliter")
 PER_CENT = Code("%", "UCUM", "Percent")
 
 
-def describe(labels: Volume, warnings: list[str]) -> Findings:
+THICK_MM = 4.0
+
+
+class Scanned(NamedTuple):
+    phase: Phase
+    phase_is_stated: bool
+    step_mm: float
+
+
+def describe(labels: Volume, warnings: list[str], scanned: Scanned) -> Findings:
     liver = labels.crop(bounding_box(labels.voxels))
     counts = np.array([np.count_nonzero(liver.voxels == n) for n in range(1, len(SEGMENTS) + 1)])
     liver_ml = float(counts.sum() * liver.grid.voxel_ml)
@@ -46,12 +59,27 @@ def describe(labels: Volume, warnings: list[str]) -> Findings:
         segments=segments,
         remarks=[
             *warnings,
-            f"Liver volume {liver_ml:.0f} ml, from slices {labels.grid.spacing_mm[0]:.3g} mm "
-            "apart. Volumes include tumours and vessels.",
+            f"Liver volume {liver_ml:.0f} ml. Volumes include tumours and vessels.",
+            *_technique(scanned),
             "The model expects all eight segments: after a resection, its labels do not hold.",
         ],
-        summary={"liver_volume_ml": round(liver_ml, 1), "segments": figures, "warnings": warnings},
+        summary={
+            "liver_volume_ml": round(liver_ml, 1),
+            "segments": figures,
+            "phase": scanned.phase,
+            "slice_step_mm": round(scanned.step_mm, 2),
+            "warnings": warnings,
+        },
     )
+
+
+def _technique(scanned: Scanned) -> Iterator[str]:
+    basis = "as the series states" if scanned.phase_is_stated else "judged from the images"
+    yield f"Phase: {scanned.phase}, {basis}. Slices: {scanned.step_mm:.3g} mm apart."
+    if scanned.phase is not Phase.PORTAL:
+        yield "Outside the portal venous phase the veins show less, so borders are less certain."
+    if scanned.step_mm > THICK_MM:
+        yield "Thick slices make the borders between upper and lower segments coarse."
 
 
 def _inner_point(labels: Volume, number: int) -> list[float]:

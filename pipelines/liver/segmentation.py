@@ -14,7 +14,7 @@ from pipelines.runtime.resampling import Field, condense, positions
 from pipelines.runtime.search import covering_grid, foreground, logits_on
 from pipelines.runtime.unet import UNet
 
-MARGIN_MM = 24
+MARGIN_MM = 18
 # The network's strides make it sensitive to where the grid falls. Two offset looks even that out.
 LOOK_OFFSETS_VOXELS = (-2, 3)
 NEIGHBOURS = np.ones((3, 3, 3), bool)

@@ -13,11 +13,16 @@ RUN_SLICES, OVERLAP_SLICES = 112, 16
 
 
 def covering_grid(corners_mm: Array, spacing_mm: float, network: UNet, margin_mm: float) -> Grid:
-    """An axial grid that the network can take, and that covers the corners."""
-    extent_mm = np.ptp(corners_mm, axis=0)[::-1] + 2 * margin_mm
-    shape = np.ceil(extent_mm / spacing_mm / network.stride).astype(int) * network.stride
-    centre_mm = (corners_mm.min(axis=0) + corners_mm.max(axis=0)) / 2
-    return Grid.axial(centre_mm, tuple(shape.tolist()), spacing_mm)
+    """An axial grid that the network can take, and that covers the corners.
+
+    A network with strides answers a little differently when its grid shifts. So the grid is a part
+    of one lattice that is fixed in the patient, however the scan was sliced.
+    """
+    cell_mm = spacing_mm * network.stride
+    low = np.floor((corners_mm.min(axis=0) - margin_mm) / cell_mm)
+    high = np.ceil((corners_mm.max(axis=0) + margin_mm) / cell_mm)
+    shape = (high - low)[::-1].astype(int) * network.stride
+    return Grid.axial((low + high) / 2 * cell_mm, tuple(shape.tolist()), spacing_mm)
 
 
 def logits_on(grid: Grid, image: Field, network: UNet) -> Tensor:

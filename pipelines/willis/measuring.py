@@ -1,5 +1,6 @@
 """Diameters from the image, and angles from the centrelines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -15,6 +16,8 @@ LEAST_VOXELS = 3
 CLEARANCE_MM = 1.0  # beyond the radius of a junction, where the lumen is one vessel's again
 STRETCH_MM = 4.0
 SECTIONS = 5
+AXIS_MM = 3.0
+JUNCTION_WEIGHT = 0.2  # against 1 for each axis: it settles the point where axes run alongside
 PIXEL_MM = 0.08
 ROUNDNESS = 1.7  # a section longer than this times its width has caught a neighbour
 
@@ -57,6 +60,23 @@ def measure_branch(scan: Volume, graph: nx.MultiGraph, edge: Edge) -> Branch:
         diameter = float(np.median(clean)) if np.median(clean) >= least_mm else Unmeasured.SMALL
     radius_mm = points_along(course, np.linspace(start_mm, stop_mm, SECTIONS))[:, RADIUS].mean()
     return Branch(diameter_mm=diameter, least_mm=least_mm, direction=way, mask_radius_mm=radius_mm)
+
+
+def meeting_point(graph: nx.MultiGraph, edges: Sequence[Edge]) -> Array:
+    """Where the axes of a junction's branches come closest.
+
+    Thinning puts the junction itself a voxel or two either way, on the least change in the image.
+    """
+    weights, pull = JUNCTION_WEIGHT * np.eye(3), np.zeros(3)
+    junction_mm = graph.nodes[edges[0][0]]["point"][:3]
+    for edge in edges:
+        course = course_from(graph, edge)
+        stop_mm = min(course[0, RADIUS] + AXIS_MM, length_mm(course))
+        axis_mm = points_along(course, np.linspace(max(stop_mm - AXIS_MM, 0), stop_mm, 9))[:, :3]
+        across = _across(axis_mm[-3:].mean(axis=0) - axis_mm[:3].mean(axis=0))
+        weights += across.T @ across
+        pull += across.T @ across @ (axis_mm.mean(axis=0) - junction_mm)
+    return junction_mm + np.linalg.solve(weights, pull)
 
 
 def angle_degrees(first: Branch, second: Branch) -> float | None:

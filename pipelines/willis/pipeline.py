@@ -1,16 +1,18 @@
-"""The circle of Willis pipeline: which series it takes, and its steps."""
+"""The circle of Willis pipeline: its steps."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from dicom_io.acquisition import Acquisition
+from dicom_io.acquisition import UNSTATED, Acquisition
 from dicom_io.errors import Refusal
 from dicom_io.findings import Findings
 from dicom_io.synthetic import TOF, write_series
 from dicom_io.volume import Grid, Volume
 from pipelines.catalogue import Pipeline
 from pipelines.runtime.model import Model
+from pipelines.willis.choice import merit
 from pipelines.willis.continuity import MAIN_ARTERIES
 from pipelines.willis.evidence import Evidence, gather_evidence
 from pipelines.willis.graph import extract_graph
@@ -21,20 +23,10 @@ from pipelines.willis.report import describe
 from pipelines.willis.ring import Seen, read_ring
 from pipelines.willis.vessels import Arteries, find_arteries, look_round
 
-NOT_MAGNITUDE = frozenset({"P", "PHASE", "PHASE MAP", "VELOCITY MAP", "DIFFUSION", "SWI", "PCA"})
-NOT_GRADIENT_ECHO = frozenset({"SE", "IR", "EP"})
 MAX_STEP_MM = 1.6
 MAX_EXTENT_MM = 500
 MOST_JUNCTIONS = 2000
 OFF_CENTRE_MM = 15
-
-
-def objection(acquisition: Acquisition) -> str | None:
-    if reason := acquisition.not_slices_of("MR"):
-        return f"The willis pipeline takes {reason}."
-    if kinds := acquisition.image_type & NOT_MAGNITUDE | acquisition.sequence & NOT_GRADIENT_ECHO:
-        return f"The willis pipeline takes time-of-flight images, and these are {min(kinds)}."
-    return None
 
 
 def examine(scan: Volume, model: Model[RingNetworks]) -> tuple[Arteries, Evidence]:
@@ -48,14 +40,18 @@ def examine(scan: Volume, model: Model[RingNetworks]) -> tuple[Arteries, Evidenc
     return arteries, evidence
 
 
-def analyse(scan: Volume, model: Model[RingNetworks]) -> Findings:
+def analyse(
+    scan: Volume, model: Model[RingNetworks], acquisition: Acquisition = UNSTATED
+) -> Findings:
     arteries, evidence = examine(scan, model)
     ring = read_ring(scan, arteries.fine.grid, evidence, model.network)
     # In a scan without flow, the network outlines scraps of gyri and fat. None of them runs on.
     if not ring.found or not any(ring.arteries[artery] is Seen.YES for artery in MAIN_ARTERIES):
         raise Refusal(NO_ANGIOGRAM)
     named_mm = np.array([bifurcation.lps_mm for bifurcation in ring.found.values()])
-    return describe(ring, Volume(arteries.on(scan.grid, named_mm), scan.affine))
+    labels = Volume(arteries.on(scan.grid, named_mm), scan.affine)
+    findings = describe(ring, labels, acquisition.step_mm or float(scan.grid.spacing_mm[0]))
+    return replace(findings, merit=merit(acquisition, len(ring.found)))
 
 
 def write_phantom(folder: Path) -> list[Path]:
@@ -81,6 +77,4 @@ def _check_grid(grid: Grid) -> None:
         )
 
 
-PIPELINE = Pipeline(
-    build_network=RingNetworks, objection=objection, analyse=analyse, write_phantom=write_phantom
-)
+PIPELINE = Pipeline(build_network=RingNetworks, analyse=analyse, write_phantom=write_phantom)

@@ -25,7 +25,7 @@ LIMITS = (
 )
 
 
-def describe(ring: Ring, labels: Volume) -> Findings:
+def describe(ring: Ring, labels: Volume, step_mm: float) -> Findings:
     warnings = _warnings(ring)
     figures = {name: _figures(name, bifurcation) for name, bifurcation in ring.found.items()}
     return Findings(
@@ -35,7 +35,7 @@ def describe(ring: Ring, labels: Volume) -> Findings:
         labels=labels,
         segments=[Segment(name="Arteries", code=ARTERY, colour_rgb=(230, 60, 50))],
         landmarks=[_landmark(name, its) for name, its in figures.items()],
-        remarks=[*warnings, *_remarks(ring), LIMITS],
+        remarks=[*warnings, *_remarks(ring), f"Slices: {step_mm:.3g} mm apart.", LIMITS],
         summary={
             "bifurcations": figures,
             "not_found": ring.not_found,

@@ -12,7 +12,7 @@ from pipelines.willis.anatomy import BIFURCATIONS, SIDES, beside, branches_of, k
 from pipelines.willis.continuity import MAIN_ARTERIES, Continuity, has_gap
 from pipelines.willis.evidence import Evidence
 from pipelines.willis.graph import RADIUS, Edge
-from pipelines.willis.measuring import Branch, Unmeasured, measure_branch
+from pipelines.willis.measuring import Branch, Unmeasured, measure_branch, meeting_point
 from pipelines.willis.naming import Named, assign_names
 from pipelines.willis.network import RingNetworks
 
@@ -67,7 +67,7 @@ def read_ring(scan: Volume, searched: Grid, evidence: Evidence, networks: RingNe
     arteries["ACom"] = _acom(evidence, named) or missing[PLACE_OF["ACom"]]
     found = {
         name: Bifurcation(
-            lps_mm=evidence.position(its.node),
+            lps_mm=meeting_point(evidence.graph, evidence.branches(its.node, name)),
             confidence=its.confidence,
             branches=_branches(scan, evidence, its.node, name, arteries),
         )

@@ -7,9 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from dicom_io.errors import HilumError
-from dicom_io.files import read_header
 from dicom_io.seg import read_seg
-from dicom_io.stack import stack_slices
 from dicom_io.synthetic import write_series
 from dicom_io.volume import Array
 from pipelines.liver.anatomy import NUMERALS
@@ -62,10 +60,9 @@ def _score(case: Case, processor: Processor) -> Score:
         paths = write_series(image, Path(folder))
         outcome = processor.process(paths, Path(folder))
         if outcome.status is Status.DONE:
-            stack = stack_slices([read_header(path) for path in paths])
-            labels, _ = read_seg(outcome.files["seg"], stack)
+            stack, labels, _ = read_seg(outcome.files["seg"], paths)
             # The stack is in order of position, which may be the reverse of the file's.
-            found[[header.InstanceNumber - 1 for header in stack.headers]] = labels.voxels
+            found[[frame.header.InstanceNumber - 1 for frame in stack.frames]] = labels.voxels
         elif outcome.status is not Status.REFUSED:
             raise HilumError(f"{case.name} could not be scored: {outcome.reason}")
     return Score(

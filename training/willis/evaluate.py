@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from dicom_io.errors import HilumError
-from dicom_io.synthetic import TOF, write_series
+from dicom_io.synthetic import TOF, rescaled_to_store, write_series
 from dicom_io.volume import Volume
 from pipelines.outcome import Outcome, Status
 from pipelines.processor import Processor
@@ -17,8 +17,6 @@ from training.willis.graphs import node_accuracy
 from training.willis.scans import KnownScan, real_scans, rendered_scans
 from training.willis.scoring import HIT_MM, Scores
 from training.willis.sources import named_people, read_traced
-
-STORED_RANGE = 4000
 
 
 def evaluate(
@@ -40,9 +38,8 @@ def evaluate(
 
 
 def process_as_dicom(image: Volume, processor: Processor) -> Outcome:
-    scaled = image.voxels * (STORED_RANGE / max(float(image.voxels.max()), 1e-30))
     with TemporaryDirectory() as folder:
-        paths = write_series(Volume(scaled, image.affine), Path(folder), TOF)
+        paths = write_series(rescaled_to_store(image), Path(folder), TOF)
         return processor.process(paths, Path(folder))
 
 

@@ -1,0 +1,57 @@
+"""Series offered to a pipeline, and which of their stacks it would look at. Loads no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from dicom_io.acquisition import Acquisition
+from dicom_io.errors import Unwanted
+from dicom_io.findings import Merit, Reference
+from dicom_io.frames import Frame
+from dicom_io.series import acquisition_of, read_stacks
+from dicom_io.stack import Stack
+from pipelines.catalogue import load_choice
+from pipelines.outcome import Outcome, Status
+
+BETTER_TAKEN = Outcome(status=Status.SKIPPED, reason="A better series of its study was taken.")
+
+
+class Filter(Protocol):
+    """Conditions beyond the pipeline's own. Each gives the reason against, or None."""
+
+    def of_frame(self, frame: Frame) -> str | None: ...
+
+    def of_stack(self, stack: Stack) -> str | None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    paths: Sequence[Path]  # one series
+    out: Path  # the folder for its results
+    filter: Filter | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Earlier:
+    """A result that the study already has."""
+
+    merit: Merit  # to be beaten; empty if its series has changed since
+    report: Reference
+
+
+def objection_to(frame: Frame, pipeline: str, extra: Filter | None) -> str | None:
+    own = load_choice(pipeline).objection(Acquisition.of(frame))
+    return own or (extra.of_frame(frame) if extra else None)
+
+
+def wanted_stacks(pipeline: str, offer: Offer) -> list[tuple[Merit, Stack]]:
+    """Each with the most merit that its attributes allow. Raises `Unwanted` or `Refusal`."""
+    stacks = read_stacks(offer.paths, lambda frame: objection_to(frame, pipeline, offer.filter))
+    objections = [offer.filter.of_stack(stack) if offer.filter else None for stack in stacks]
+    if all(objections):
+        raise Unwanted(objections[0])
+    promise = load_choice(pipeline).promise
+    return [
+        (promise(acquisition_of(s)), s) for s, no in zip(stacks, objections, strict=True) if not no
+    ]

@@ -1,0 +1,78 @@
+"""However a scan is written, it gives the same result. Real scans, where they are at hand."""
+
+import numpy as np
+import pytest
+from pydicom import dcmread
+
+from dicom_io.nifti import read_nifti
+from dicom_io.seg import read_seg
+from dicom_io.synthetic import CT, TOF, write_series
+from dicom_io.volume import Volume
+from pipelines.willis.phantom import head
+from tests.conftest import SHARED
+from tests.programs import dciodvfy_errors
+from tests.scans import labels_on, read, series_in
+from tests.variants import VARIANTS
+from training.liver.evaluate import dice
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def run(processor, folder):
+    (paths,) = series_in(folder).values()
+    outcome = processor.process(paths, folder / "out")
+    assert outcome.status == "done", outcome.reason
+    assert [dciodvfy_errors(path) for path in outcome.files.values()] == [[], []]
+    source = dcmread(next(path for path in paths))
+    for result in map(dcmread, outcome.files.values()):
+        assert (result.PatientName, result.StudyInstanceUID) == (
+            source.PatientName,
+            source.StudyInstanceUID,
+        )
+    return paths, outcome
+
+
+@pytest.fixture(scope="module")
+def ct(request, liver, phantom, tmp_path_factory):
+    scan, folder = phantom, tmp_path_factory.mktemp("ct")
+    if SHARED.is_dir():
+        (paths,) = series_in(request.getfixturevalue("real_dicom") / "liver_ct_hcc").values()
+        scan = read(paths)[1].crop((slice(None), slice(40, 460), slice(None)))
+        scan = Volume(scan.voxels.clip(-1024), scan.affine)
+    write_series(scan, folder)
+    paths, outcome = run(liver, folder)
+    return scan, read_seg(outcome.files["seg"], paths).labels
+
+
+@pytest.fixture(scope="module")
+def tof(willis, tmp_path_factory):
+    scan = read_nifti(SHARED / "willis/real/tof_head.nii.gz") if SHARED.is_dir() else head()
+    scan, folder = Volume(scan.voxels * 4.0, scan.affine), tmp_path_factory.mktemp("tof")
+    write_series(scan, folder, TOF)
+    return scan, run(willis, folder)[1].summary["bifurcations"]
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_the_segments_are_the_same(name, ct, liver, tmp_path):
+    scan, clean = ct
+    VARIANTS[name](scan, tmp_path, CT)
+    paths, outcome = run(liver, tmp_path)
+    found = labels_on(clean.grid, read_seg(outcome.files["seg"], paths).labels)
+    scores = [dice(found == n, clean.voxels == n) for n in range(1, 9)]
+    if name in ("oblique", "tilted_gantry") and 0.94 <= np.mean(scores) < 0.97:
+        pytest.xfail(f"Dice is {np.mean(scores):.3f}: see docs/reading.md")
+    assert np.mean(scores) >= 0.97, np.round(scores, 3)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_the_bifurcations_are_the_same(name, tof, willis, tmp_path):
+    scan, clean = tof
+    VARIANTS[name](scan, tmp_path, TOF)
+    found = run(willis, tmp_path)[1].summary["bifurcations"]
+    # The real scan's right ophthalmic artery is a stub, just too short to count until resampled.
+    assert set(found) - {"ICA_OA_R"} == set(clean) - {"ICA_OA_R"}
+    moved_mm = {
+        n: round(float(np.linalg.norm(np.subtract(found[n]["lps_mm"], clean[n]["lps_mm"]))), 2)
+        for n in clean
+    }
+    assert max(moved_mm.values()) < 1, moved_mm
