@@ -18,7 +18,7 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	tests/isolated $(BIN)/pytest
+	OMP_NUM_THREADS=1 tests/isolated $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 bench: install
 	tests/isolated $(BIN)/python -m benchmarks.stages

@@ -5,7 +5,6 @@ Orthanc is both the PACS and the peer for receiving.
 """
 
 import json
-import re
 import time
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from dicom_io.volume import Grid, Volume
 from pipelines.catalogue import pipeline_names
 from pipelines.liver.phantom import abdomen
 from pipelines.willis.phantom import head
-from tests.programs import HILUM, Node, Orthanc, call, storescu, wait_for
+from tests.programs import HILUM, Node, Orthanc, call, status_of, storescu, wait_for
 from tests.scans import read, series_in
 
 QUIET_SECONDS = 1
@@ -57,7 +56,7 @@ def seconds_to_send(port: int, called: str, folder: Path) -> float:
 
 
 def peak_gb(pid: int) -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 2**20
+    return status_of(pid, "VmHWM") / 2**20
 
 
 def measure(slices: int, folder: Path, node: Node, orthanc: Orthanc) -> dict[str, float]:

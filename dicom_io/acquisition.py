@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from datetime import date, datetime
 
+from pydicom.uid import UID
 from pydicom.valuerep import TM
 
 from dicom_io.frames import Frame
 
 NOT_SLICES = (
     "LOCALIZER", "MIP", "MINIP", "MAXIMUM", "MINIMUM", "VRT", "MOSAIC", "SCREEN SAVE",
-    "PROJECTION IMAGE",
+    "PROJECTION IMAGE", "MAX_IP", "MIN_IP",
 )  # fmt: skip
 SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 AXIAL_COSINE = 0.8
@@ -30,11 +31,12 @@ class Acquisition:
 
     modality: str = ""
     image_type: frozenset[str] = frozenset()
-    is_capture: bool = False
+    is_no_slice: bool = False
     description: str = ""  # of the series, in lower case
     axial: bool = True
     step_mm: float = 0
     rescale_type: str = ""
+    kernel: str = ""
     contrast_agent: bool = False
     contrast_delay_s: float | None = None
     sequence: frozenset[str] = frozenset()  # Scanning Sequence and Sequence Variant
@@ -51,11 +53,12 @@ class Acquisition:
             modality=frame.text("Modality"),
             image_type=frozenset(frame.terms("FrameType", "ImageType"))
             | {frame.text(key) for key in kinds},
-            is_capture=frame.text("SOPClassUID").startswith(SECONDARY_CAPTURE),
+            is_no_slice=is_no_slice(frame),
             description=frame.text("SeriesDescription").casefold(),
             axial=_is_axial(frame),
             step_mm=step_mm,
             rescale_type=frame.text("RescaleType"),
+            kernel=frame.text("ConvolutionKernel").casefold(),
             contrast_agent=bool(frame.get("ContrastBolusAgent", "ContrastBolusAgentSequence")),
             contrast_delay_s=_contrast_delay_s(frame),
             sequence=frozenset(
@@ -77,8 +80,8 @@ class Acquisition:
         for term in sorted(self.image_type):
             if term in NOT_SLICES or {"MIP", "MINIP"} & set(term.replace(" ", "_").split("_")):
                 return f"slices, and the image type is {term}"
-        if self.is_capture:
-            return "slices, and this is a screen capture"
+        if self.is_no_slice:
+            return "slices, and this is a screen capture or no image"
         if {"mip", "minip"} & self.words and not self.original:
             return "slices, and this is described as a projection"
         return None
@@ -89,6 +92,14 @@ class Acquisition:
 
 
 UNSTATED = Acquisition()
+
+
+def is_no_slice(frame: Frame) -> bool:
+    """By its class. An image's file that is cut off early has no rows either, and is damaged."""
+    sop_class = UID(frame.text("SOPClassUID"))
+    if sop_class.is_private:
+        return bool(sop_class) and not frame.get("Rows")
+    return sop_class.startswith(SECONDARY_CAPTURE) or "Image Storage" not in sop_class.name
 
 
 def acquired_mm(frame: Frame, spacing_mm: list[float]) -> tuple[float, float, float]:

@@ -23,7 +23,8 @@ def silence_libraries() -> None:
     """Their remarks on odd attributes quote the values, patients' names among them."""
     for library in ("pydicom", "highdicom", "pynetdicom"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
-        warnings.filterwarnings("ignore", module=library)
+    # Whatever module they blame: a warning can name its caller's line.
+    warnings.simplefilter("ignore", UserWarning)
 
 
 def damaged(path: Path | str) -> Refusal:
@@ -50,6 +51,7 @@ def find_studies(folder: Path, given: Path | None = None) -> Studies:
     """The DICOM files at any depth below `folder`. Errors call it by the name `given`."""
     series: defaultdict[str, list[Path]] = defaultdict(list)
     nameless: defaultdict[Path, list[Path]] = defaultdict(list)
+    series_in: defaultdict[Path, set[str]] = defaultdict(set)
     study_of = {"": ""}
     for path in sorted(folder.rglob("*")):
         named_as_dicom = path.suffix.lower() == ".dcm" and not path.name.startswith(".")
@@ -61,18 +63,15 @@ def find_studies(folder: Path, given: Path | None = None) -> Studies:
                 continue
             if uid := str(header.get("SeriesInstanceUID") or ""):
                 series[uid].append(path)
+                series_in[path.parent].add(uid)
                 study_of.setdefault(uid, str(header.get("StudyInstanceUID") or ""))
     if not series:
         first = next((paths[0] for paths in nameless.values()), None)
         raise damaged(first) if first else HilumError(f"{given or folder} holds no DICOM images.")
-    # A file cut off before its series' UID may be the end slice of any series beside it.
-    unplaced = set(nameless)
-    for paths in series.values():
-        for beside in {path.parent for path in paths} & set(nameless):
-            paths.extend(nameless[beside])
-            unplaced.discard(beside)
-    for alone in sorted(unplaced):
-        series[""] += nameless[alone]
+    # A file cut off before its series' UID is most likely a slice of the one series beside it.
+    for parent, paths in nameless.items():
+        beside = series_in[parent]
+        series[beside.pop() if len(beside) == 1 else ""] += paths
     studies: defaultdict[str, dict[str, list[Path]]] = defaultdict(dict)
     for uid, paths in series.items():
         studies[study_of[uid]][uid] = paths

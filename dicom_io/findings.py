@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from pydicom import Dataset
+
 from dicom_io.volume import Volume
 
 # How well a stack suits a pipeline: numbers, the weightiest first. More is better.
 Merit = list[float]
 PRIVATE_SCHEME = "99HILUM"
+MANUFACTURER = "Hilum"
+REFERENCE_KEYWORDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
 
 
 class Code(NamedTuple):
@@ -63,7 +67,7 @@ class Findings:
 
 
 class Reference(NamedTuple):
-    """The UIDs of a report."""
+    """The UIDs of a result."""
 
     study: str
     series: str
@@ -71,9 +75,14 @@ class Reference(NamedTuple):
     instance: str
 
     @staticmethod
-    def to(report: Any) -> "Reference":
-        keywords = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
-        return Reference(*(str(report.get(keyword)) for keyword in keywords))
+    def to(header: Dataset) -> "Reference":
+        return Reference(*(str(header.get(keyword)) for keyword in REFERENCE_KEYWORDS))
+
+    def as_dataset(self) -> Dataset:
+        uids = Dataset()
+        for keyword, uid in zip(REFERENCE_KEYWORDS, self, strict=True):
+            setattr(uids, keyword, uid)
+        return uids
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,7 @@
 """The pixels of a stack, decoded and rescaled."""
 
+from collections.abc import Callable
+
 import numpy as np
 from pydicom.pixels import pixel_array
 
@@ -12,11 +14,15 @@ from dicom_io.volume import Array, Volume
 AIR_HU = -1024
 
 
-def read_volume(stack: Stack) -> Volume:
-    """float32 voxels in the modality's units: HU for a CT. Padding becomes air, or zero."""
+def read_volume(stack: Stack, seen: Callable[[Frame, Array], None] = lambda *_: None) -> Volume:
+    """float32 voxels in the modality's units: HU for a CT. Padding becomes air, or zero.
+
+    `seen` is shown each frame's stored values, so that nobody need decode them again.
+    """
     voxels = np.empty((len(stack.frames), *stack.grid.shape[1:]), np.float32)
     for plane, frame in zip(voxels, stack.frames, strict=True):
         plane[:] = stored = stored_values(frame)
+        seen(frame, stored)
         slope, intercept = _rescale(frame)
         if slope != 1:
             plane *= slope

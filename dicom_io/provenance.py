@@ -9,9 +9,8 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.uid import SegmentationStorage
 
-from dicom_io.findings import PRIVATE_SCHEME, Algorithm, Code
+from dicom_io.findings import MANUFACTURER, PRIVATE_SCHEME, Algorithm, Code
 
-MANUFACTURER = "Hilum"
 NOTICE = "Machine-made and unverified. For research only."
 
 

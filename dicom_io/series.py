@@ -1,9 +1,10 @@
 """The files of one series, as the stacks that a pipeline would take."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from dicom_io.acquisition import SECONDARY_CAPTURE, Acquisition
+from dicom_io.acquisition import Acquisition, is_no_slice
 from dicom_io.errors import Refusal, Unwanted
 from dicom_io.files import read_header
 from dicom_io.frames import Frame, frames_of
@@ -11,6 +12,7 @@ from dicom_io.splitting import split_series
 from dicom_io.stack import Stack, stack_frames
 
 SAMPLED_FILES = 8
+MOST_SLICES = 10_000
 # A stack this much smaller than the series' largest is a stray, not a phase.
 STRAY_SHARE = 0.25
 
@@ -27,7 +29,9 @@ def read_stacks(
     if all(objections):
         raise Unwanted(objections[0])
     frames = [frame for path in paths for frame in frames_of(read_header(path))]
-    # Some scanners file a scout or a dose sheet with the slices.
+    if len(frames) > MOST_SLICES:
+        raise Refusal(f"The series has over {MOST_SLICES:,} slices. Send a thicker reconstruction.")
+    # Some scanners file a scout, a dose sheet or raw data with the slices.
     frames = [frame for frame in frames if not _is_picture(frame)] or frames
     parts, stacks, problems = split_series(frames), [], []
     for part in parts:
@@ -38,7 +42,8 @@ def read_stacks(
             problems.append(problem)
     if not stacks:
         raise min(problems, key=lambda problem: isinstance(problem, Unwanted))
-    return stacks
+    refused = [str(problem) for problem in problems if isinstance(problem, Refusal)]
+    return [replace(stack, refused_beside=refused) for stack in stacks]
 
 
 def acquisition_of(stack: Stack) -> Acquisition:
@@ -46,8 +51,7 @@ def acquisition_of(stack: Stack) -> Acquisition:
 
 
 def _is_picture(frame: Frame) -> bool:
-    kinds = frame.terms("FrameType", "ImageType")
-    return "LOCALIZER" in kinds or frame.text("SOPClassUID").startswith(SECONDARY_CAPTURE)
+    return "LOCALIZER" in frame.terms("FrameType", "ImageType") or is_no_slice(frame)
 
 
 def _wanted_stack(frames: list[Frame], objection: Callable[[Frame], str | None]) -> Stack:

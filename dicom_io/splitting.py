@@ -1,6 +1,6 @@
 """A series into its stacks: one for each orientation, phase or echo."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,25 +8,14 @@ import numpy as np
 from dicom_io.errors import Refusal
 from dicom_io.files import damaged
 from dicom_io.frames import Frame
-from dicom_io.pixels import stored_values
-from dicom_io.stack import COSINE_TOLERANCE, PIXEL_SPACING_TOLERANCE_MM, SAME_POSITION_MM, numbers
-from dicom_io.volume import Array
+from dicom_io.phases import by_phase
+from dicom_io.stack import COSINE_TOLERANCE, PIXEL_SPACING_TOLERANCE_MM, numbers
 
 SHARED_BY_ALL_SLICES = {
     "PatientID": "patient",
     "PatientName": "patient",
     "StudyInstanceUID": "study",
 }
-# These may change within one stack, so they part slices only where positions repeat.
-PHASE_KEYWORDS = (
-    ("FrameType", "ImageType"),
-    ("RescaleType",),
-    ("EffectiveEchoTime", "EchoTime"),
-    ("EchoNumbers",),
-    ("TemporalPositionIndex", "TemporalPositionIdentifier"),
-    ("StackID",),
-    ("FrameAcquisitionNumber", "AcquisitionNumber"),
-)
 MOST_STACKS = 100
 
 
@@ -34,7 +23,7 @@ def split_series(frames: Sequence[Frame]) -> list[list[Frame]]:
     """The largest first. Slices at one position are never put in one stack."""
     _check(frames)
     frames = list({(frame.text("SOPInstanceUID"), frame.index): frame for frame in frames}.values())
-    stacks = [stack for alike in _by_geometry(frames) for stack in _by_phase(alike, PHASE_KEYWORDS)]
+    stacks = [stack for alike in _by_geometry(frames) for stack in by_phase(alike)]
     return sorted(stacks, key=len, reverse=True)
 
 
@@ -87,57 +76,3 @@ def _by_geometry(frames: Sequence[Frame]) -> Iterator[list[Frame]]:
     raise Refusal(
         "The slices differ in orientation or size. Send one reconstruction in each series."
     )
-
-
-def _by_phase(frames: list[Frame], keywords: Sequence[tuple[str, ...]]) -> Iterator[list[Frame]]:
-    places = _places(frames)
-    repeats = len(frames) - len(set(places))
-    if not repeats:
-        yield frames
-    elif not keywords:
-        yield from _by_turn(frames, places)
-    else:
-        parts = defaultdict(list)
-        for frame, place in zip(frames, places, strict=True):
-            parts[frame.text(*keywords[0])].append((frame, place))
-        left = sum(len(part) - len({place for _, place in part}) for part in parts.values())
-        # A value that changes along the stack, and parts none of the repeats, is no phase.
-        for part in (
-            [[f for f, _ in part] for part in parts.values()] if left < repeats else [frames]
-        ):
-            yield from _by_phase(part, keywords[1:])
-
-
-def _by_turn(frames: list[Frame], places: Array) -> Iterator[list[Frame]]:
-    """A copy of a slice is dropped. Of the rest, the first at each place make the first stack."""
-    at = defaultdict(list)
-    for frame, place in zip(frames, places, strict=True):
-        at[place].append(frame)
-    stacks = defaultdict(list)
-    for here in at.values():
-        here.sort(key=_when)
-        if len(here) > 1:
-            here[:] = {stored_values(frame).tobytes(): frame for frame in here}.values()
-            if len(set(map(_when, here))) < len(here):
-                raise Refusal(
-                    "Different slices lie at one position, and nothing tells which belong "
-                    "together. Send each phase as a series of its own."
-                )
-        for turn, frame in enumerate(here):
-            stacks[turn].append(frame)
-    yield from stacks.values()
-
-
-def _when(frame: Frame) -> tuple[str, float, int]:
-    time = frame.text("FrameAcquisitionDateTime", "AcquisitionTime")
-    return time, frame.number("InstanceNumber") or 0, frame.index or 0
-
-
-def _places(frames: list[Frame]) -> Array:
-    """A number for each frame, the same for frames at one position."""
-    cosines = numbers(frames[:1], "ImageOrientationPatient", 6)[0]
-    heights_mm = numbers(frames, "ImagePositionPatient", 3) @ np.cross(cosines[:3], cosines[3:])
-    order = np.argsort(heights_mm)
-    places = np.empty(len(frames), int)
-    places[order] = np.cumsum(np.diff(heights_mm[order], prepend=-np.inf) >= SAME_POSITION_MM)
-    return places

@@ -8,9 +8,16 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
-from dicom_io.findings import Algorithm, Findings, Landmark, Measurement, Reference, Segment
-from dicom_io.provenance import (
+from dicom_io.findings import (
     MANUFACTURER,
+    Algorithm,
+    Findings,
+    Landmark,
+    Measurement,
+    Reference,
+    Segment,
+)
+from dicom_io.provenance import (
     NOTICE,
     concept,
     device_uid,
@@ -63,12 +70,15 @@ def build_sr(
     )
     # Ahead of the measurements, so that a warning is read first. TID 1500 allows any order.
     report[0].ContentSequence.insert(-1, _remarks([*findings.remarks, NOTICE]))
+    # After a correction, the earlier report may lie under another patient.
+    if replaces and replaces.study != seg.StudyInstanceUID:
+        replaces = None
     # Only the 3D class can hold patient coordinates, and some archives refuse it.
     sr = (hd.sr.Comprehensive3DSR if findings.landmarks else hd.sr.ComprehensiveSR)(
         evidence=[*source.slices, seg],
         content=report[0],
         is_complete=True,
-        previous_versions=[_as_dataset(replaces)] if replaces else None,
+        previous_versions=[replaces.as_dataset()] if replaces else None,
         coding_schemes=[private_scheme()],
         **series_arguments(f"{findings.title} report", SERIES_NUMBER, algorithm),
     )
@@ -157,9 +167,3 @@ def _remarks(texts: Sequence[str]) -> hd.sr.ContainerContentItem:
 
 def _comments(texts: Sequence[str]) -> list[hd.sr.TextContentItem]:
     return [hd.sr.TextContentItem(codes.DCM.Comment, text, CONTAINS) for text in texts]
-
-
-def _as_dataset(report: Reference) -> Dataset:
-    uids = Dataset()
-    uids.StudyInstanceUID, uids.SeriesInstanceUID, uids.SOPClassUID, uids.SOPInstanceUID = report
-    return uids

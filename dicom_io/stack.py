@@ -27,6 +27,7 @@ class Stack:
     frames: Sequence[Frame]
     grid: Grid
     planes: Array
+    refused_beside: Sequence[str] = ()  # why other stacks of its series could not be read
 
     @property
     def is_even(self) -> bool:
@@ -126,6 +127,10 @@ def _designed_steps_mm(steps_mm: Array) -> Array:
     for run in runs:
         if len(run) >= DESIGNED_RUN:
             designed_mm[run] = np.median(steps_mm[run])
+    # Nobody designs wide steps in the midst of fine ones.
+    regular = [run for run in runs if len(run) >= DESIGNED_RUN]
+    for before, run, following in zip(regular, regular[1:], regular[2:], strict=False):
+        designed_mm[run] = min(designed_mm[run[0]], designed_mm[[before[0], following[0]]].max())
     known = np.flatnonzero(designed_mm)
     if not len(known):
         return np.full_like(steps_mm, np.quantile(steps_mm, 0.5, method="lower"))

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
 import logging
+import os
 import signal
 import sys
 import time
@@ -11,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 from dicom_io.errors import HilumError
+from node.job_commands import ConfigFile, audit, jobs
 
 app = typer.Typer(
     help="A DICOM node for liver CT and circle of Willis MRA. For research only.",
@@ -20,6 +22,8 @@ app = typer.Typer(
 )
 train = typer.Typer(help="Train a model on your own data.", no_args_is_help=True)
 evaluate = typer.Typer(help="Measure a model on labelled scans.", no_args_is_help=True)
+app.add_typer(jobs, name="jobs")
+app.command()(audit)
 app.add_typer(train, name="train")
 app.add_typer(evaluate, name="evaluate")
 
@@ -31,7 +35,6 @@ ModelVersion = Annotated[str, Option(help="The model's version in its results.")
 Input = Annotated[
     Path, Argument(metavar="INPUT", help="DICOM in a folder or zip, or a NIfTI file.")
 ]
-ConfigFile = Annotated[Path, Option(help="The configuration.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 ModelFolder = Annotated[Path | None, Option(help="A model folder, in place of the bundled one.")]
 
@@ -48,6 +51,7 @@ def serve(config: ConfigFile = Path("config.toml")) -> None:
     """Run the node until SIGTERM or Ctrl-C."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("node").setLevel(logging.INFO)
+    os.umask(0o077)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from node.config import load_config

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import string
 import sys
 import tomllib
@@ -51,13 +52,14 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
 
 
 def _keyword(keyword: str) -> str:
-    if keyword not in keyword_dict:
+    if keyword not in keyword_dict and not re.fullmatch("[0-9A-Fa-f]{8}", keyword):
         raise ValueError(f"should be a DICOM keyword{_suggestion(keyword, keyword_dict)}")
     return keyword
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    values = value if isinstance(value, list) else [value]
+    return [f"{each:g}" if type(each) in (int, float) else each for each in values]
 
 
 def _suggestion(word: str, known: Iterable[str]) -> str:
@@ -87,6 +89,19 @@ class NodeSettings(Table):
     data_dir: Location = Field(Path("data"), validate_default=True)
     quiet_seconds: float = Field(10, gt=0, le=86400)
     device: Device = "auto"
+    keep_days: float = Field(7, ge=0, le=36500)
+    min_free_gb: float = Field(2, ge=0.1, le=10**6)
+    job_seconds: float = Field(900, ge=1, le=86400)
+    max_object_mb: int = Field(1024, ge=1, le=4096)
+    max_associations: int = Field(32, ge=1, le=256)
+    idle_seconds: float = Field(60, ge=1, le=3600)
+
+
+class TlsSettings(Table):
+    certificate: Location
+    private_key: Location
+    trusted: Location
+    incoming: bool = True
 
 
 class WebSettings(Table):
@@ -98,6 +113,10 @@ class Peer(Table):
     ae_title: AeTitle
     host: Host
     port: Port | None = None  # a peer that only sends needs none
+    tls: bool | None = None  # whether there is a [tls] table
+    tls_name: Host | None = None
+    rejection_notes: bool = False
+    max_retry_seconds: float = Field(default=60, ge=1, le=86400)
 
 
 class Conditions(Table):
@@ -119,6 +138,7 @@ class Route(Table):
     priority: int = Field(default=0, ge=-1000, le=1000)
     device: Device | None = None
     deliver_to: list[str] = Field(min_length=1)
+    hold: bool = False
     model: Location | None = None
     keep_empty_frames: bool = False
 
@@ -133,6 +153,7 @@ class Route(Table):
 class Config(Table):
     node: NodeSettings = Field({}, validate_default=True)
     web: WebSettings | None = None
+    tls: TlsSettings | None = None
     peers: dict[str, Peer] = Field(min_length=1)
     routes: list[Route] = Field(min_length=1)
 
@@ -140,6 +161,13 @@ class Config(Table):
     def route_of(self) -> dict[str, Route]:
         """By name."""
         return {r.name or r.pipeline: r for r in self.routes}
+
+    @model_validator(mode="after")
+    def _tls_has_its_files(self) -> Self:
+        for name, peer in self.peers.items():
+            if peer.tls and not self.tls:
+                raise ValueError(f"tls should be set, since peers.{name}.tls is true")
+        return self
 
     @model_validator(mode="after")
     def _routes_can_deliver(self) -> Self:
@@ -163,6 +191,7 @@ class Config(Table):
 TABLES: dict[str | int, type[Table]] = {
     "node": NodeSettings,
     "web": WebSettings,
+    "tls": TlsSettings,
     "peers": Peer,
     "routes": Route,
     "when": Conditions,

@@ -1,10 +1,13 @@
 """The SQLite file, opened and brought up to date."""
 
 import sqlite3
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config as AlembicConfig
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DatabaseError
@@ -16,8 +19,8 @@ Database = sessionmaker[Session]
 BUSY_SECONDS = 30
 
 
-def open_database(path: Path) -> Database:
-    """Use it as `with database.begin() as session`."""
+def open_database(path: Path, alone: AbstractContextManager[None] | None = None) -> Database:
+    """Use it as `with database.begin() as session`. An upgrade is made within `alone`."""
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
         connect_args={"timeout": BUSY_SECONDS, "isolation_level": None},
@@ -30,7 +33,10 @@ def open_database(path: Path) -> Database:
     try:
         with engine.begin() as connection:
             migrations.attributes["connection"] = connection
-            command.upgrade(migrations, "head")
+            stored = MigrationContext.configure(connection).get_current_revision()
+            if stored != ScriptDirectory.from_config(migrations).get_current_head():
+                with alone or nullcontext():
+                    command.upgrade(migrations, "head")
     except DatabaseError as error:
         raise HilumError(f"{path} cannot be opened: {error.orig}.") from error
     except CommandError as error:

@@ -33,7 +33,7 @@ def run_demo(out: Path) -> None:
     )
     out.mkdir(parents=True, exist_ok=True)
     tables = {
-        "node": {"port": free_port(), "quiet_seconds": 1},
+        "node": {"port": free_port(), "quiet_seconds": 1, "min_free_gb": 0.1},
         "peers": {"pacs": {"ae_title": "PACS", "host": LOOPBACK, "port": pacs_port}},
         "routes": [{"pipeline": name, "deliver_to": ["pacs"]} for name in names],
     }
@@ -45,7 +45,7 @@ def run_demo(out: Path) -> None:
             for name in names:
                 source = load_pipeline(name).write_phantom(Path(folder) / name)
                 console.print(f"\nSending the {len(source)} slices of the {name} phantom.")
-                if problems := [why for _, why in Sender("PACS", node).send(source) if why]:
+                if problems := [why.reason for _, why in Sender("PACS", node).send(source) if why]:
                     raise HilumError(problems[0])
                 _await_results(database, name)
                 seg, sr, overlay = (

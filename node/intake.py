@@ -1,50 +1,36 @@
 """Studies while they arrive, and the jobs that their series become once they are quiet."""
 
+import errno
 import logging
 import time
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from pathlib import Path
 from threading import Lock
 
-from sqlalchemy import select
+from sqlalchemy import select, update
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from dicom_io import series as reading
+from dicom_io.errors import Refusal
+from dicom_io.files import read_header
+from dicom_io.identity import identity_of
+from node.arrivals import Arrival, ArrivingSeries
 from node.config import Route
 from node.database import Database
-from node.records import Job, Series
+from node.instances import Instance
+from node.records import AuditEntry, Job, Series
 from node.spool import Spool
 from pipelines.outcome import Status
 
 logger = logging.getLogger(__name__)
 
-# Beyond the quiet period. Some senders keep a connection open for ever.
-OPEN_CONNECTION_SECONDS = 60
-# A sender that was cut off is likely to come back with the rest.
-BROKEN_CONNECTION_SECONDS = 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Instance:
-    study_uid: str
-    series_uid: str
-    instance_uid: str
-    sender: str
-    content: bytes  # a whole DICOM file
-    unwanted: str | None = None  # why no route takes it
-
-
-@dataclass
-class Arrival:
-    last_object_at: float = field(default_factory=time.monotonic)
-    connections: set[Hashable] = field(default_factory=set)  # whose latest object was this study's
-    changed: dict[str, bool] = field(default_factory=dict)  # for each series that is on record
-    dropped: set[str] = field(default_factory=set)
-
 
 class Intake:
     """The database learns that a series is arriving, and that it changed, before any file does.
 
-    That is two commits for a series, not one for each slice. Only clocks are kept in memory
+    That is a few commits for a series, not one for each slice. Only clocks are kept in memory
     alone: after a restart, the quiet period begins again.
     """
 
@@ -56,32 +42,41 @@ class Intake:
         self._routes = routes
         self._quiet_seconds = quiet_seconds
         self._lock = Lock()
+        self._studies: dict[str, Arrival] = {}
+        self._latest: dict[Hashable, Arrival] = {}  # the study that each connection sent last
         with database.begin() as session:
-            uids = session.scalars(select(Series.study_instance_uid).where(Series.arriving))
-            self._studies = {uid: Arrival() for uid in uids}
+            for series in session.scalars(select(Series).filter_by(arriving=True)):
+                study = self._studies.setdefault(series.study_instance_uid, Arrival())
+                study.broken |= series.cut_off
 
     def accept(self, instance: Instance, connection: Hashable) -> None:
-        """On return, an instance that a route may want survives a crash."""
-        uid = instance.series_uid
-        is_new = not (
-            instance.unwanted or self._spool.holds(uid, instance.instance_uid, instance.content)
-        )
+        """On return, an instance that a route may want survives a crash.
+
+        Raises `Refusal` for one that must not come again, and else for one that should.
+        """
+        if instance.is_our_result:
+            return
         with self._lock:
-            for other in self._studies.values():
-                other.connections.discard(connection)
-            study = self._studies.setdefault(instance.study_uid, Arrival())
-            study.last_object_at = time.monotonic()
+            study = self._latest[connection] = self._studies.setdefault(
+                instance.study_uid, Arrival()
+            )
+            study.last_object_at, study.broken = time.monotonic(), False
             study.connections.add(connection)
-            if instance.unwanted and uid not in study.dropped:
-                study.dropped.add(uid)
-                logger.info("Dropping objects of series %r. %s", uid, instance.unwanted)
-            elif not instance.unwanted and (
-                uid not in study.changed or is_new > study.changed[uid]
-            ):
-                self._record(instance, is_new)
-                study.changed[uid] = is_new
-        if is_new:
-            self._spool.store(uid, instance.instance_uid, instance.content)
+            series = study.series.setdefault(instance.series_uid, ArrivingSeries())
+        try:
+            if instance.unwanted:
+                self._drop(instance, series)
+            else:
+                self._keep(instance, series)
+        except (OSError, OperationalError):
+            study.turned_away.add(instance.instance_uid)
+            raise
+        study.turned_away.discard(instance.instance_uid)
+
+    def is_sending(self, connection: Hashable) -> None:
+        """A part of an object has come. It is most likely one more of the same study."""
+        if study := self._latest.get(connection):
+            study.last_object_at = time.monotonic()
 
     def hang_up(self, connection: Hashable, *, broken: bool = False) -> float:
         """Returns the seconds until the connection's last study will be quiet."""
@@ -89,52 +84,124 @@ class Intake:
             for study in self._studies.values():
                 if connection in study.connections:
                     study.connections.remove(connection)
-                    study.last_object_at += BROKEN_CONNECTION_SECONDS * broken
-                    return max(self._quiet_at(study) - time.monotonic(), 0)
-        return 0
+                    study.broken |= broken
+                    if not (study.broken or study.connections or study.turned_away):
+                        self._record_good_order(study)
+            last = self._latest.pop(connection, None)
+            return max(last.quiet_at(self._quiet_seconds) - time.monotonic(), 0) if last else 0
 
     def queue_quiet_studies(self) -> bool:
         with self._lock:
             now = time.monotonic()
-            quiet = [uid for uid, study in self._studies.items() if self._quiet_at(study) <= now]
-            for uid in quiet:
+            quiet = {
+                uid: study
+                for uid, study in self._studies.items()
+                if study.quiet_at(self._quiet_seconds) <= now
+            }
+            for uid, study in quiet.items():
                 with self._database.begin() as session:
                     arrived = select(Series).filter_by(study_instance_uid=uid, arriving=True)
                     for series in session.scalars(arrived).all():
-                        self._queue(session, series)
+                        self._queue(session, series, study.series.get(series.series_instance_uid))
                 del self._studies[uid]
         return bool(quiet)
 
-    def _quiet_at(self, study: Arrival) -> float:
-        patience = OPEN_CONNECTION_SECONDS if study.connections else 0
-        return study.last_object_at + self._quiet_seconds + patience
+    def _drop(self, instance: Instance, series: ArrivingSeries) -> None:
+        with self._lock:
+            if not (series.dropped or series.senders):
+                with self._database.begin() as session:
+                    self._record(session, instance, "dropped")
+                uid = instance.series_uid
+                logger.info("Dropping objects of series %r. %s", uid, instance.unwanted)
+            series.dropped = instance.unwanted
 
-    def _record(self, instance: Instance, is_new: bool) -> None:
+    def _keep(self, instance: Instance, series: ArrivingSeries) -> None:
         uid = instance.series_uid
-        self._spool.make_room(uid)
-        with self._database.begin() as session:
-            series = session.scalar(select(Series).filter_by(series_instance_uid=uid))
-            series = series or Series(series_instance_uid=uid, revision=0)
-            series.study_instance_uid = instance.study_uid
-            series.sender = instance.sender
-            series.received_at = time.time()
-            series.arriving = True
-            series.revision += is_new
-            session.add(series)
+        if self._spool.is_below_floor():
+            raise OSError(errno.ENOSPC, "The disk has less room than node.min_free_gb")
+        with self._lock:
+            # From this commit on, retention leaves the series alone.
+            if instance.sender not in series.senders:
+                with self._database.begin() as session:
+                    row = self._record(session, instance, "received")
+                    row.cut_off = row.on_disk = True
+                self._spool.make_room(uid)
+                series.files, series.cut_off = len(self._spool.files_of(uid)), True
+                series.senders.add(instance.sender)
+        path = self._spool.path_of(uid, instance.instance_uid)
+        exists = path.exists()
+        if exists and self._spool.holds(path, instance.content):
+            return
+        with self._lock:
+            # One more than the reader takes, so that it refuses the series and not a part of it.
+            if not exists and series.files > reading.MOST_SLICES:
+                raise Refusal(f"Its series has over {reading.MOST_SLICES:,} slices.")
+            if not series.changed:
+                with self._database.begin() as session:
+                    revised = update(Series).values(revision=Series.revision + 1)
+                    session.execute(revised.filter_by(series_instance_uid=uid))
+                series.changed = True
+            if exists:
+                series.files -= self._remove_misfiled(path, instance.identity)
+            series.files += not exists
+        self._spool.store(path, instance.content)
 
-    def _queue(self, session: Session, series: Series) -> None:
+    def _remove_misfiled(self, replaced: Path, identity: str) -> int:
+        """A copy with a corrected patient or study supersedes the whole of the old one."""
+        old = _identity_in(replaced)
+        if old in (identity, None):
+            return 0
+        others = set(replaced.parent.glob("*.dcm")) - {replaced}
+        misfiled = [path for path in others if _identity_in(path) == old]
+        for path in misfiled:
+            path.unlink()
+        return len(misfiled)
+
+    def _record(self, session: Session, instance: Instance, action: str) -> Series:
+        uid = instance.series_uid
+        series = session.scalar(select(Series).filter_by(series_instance_uid=uid))
+        series = series or Series(series_instance_uid=uid, revision=0)
+        series.study_instance_uid, series.sender = instance.study_uid, instance.sender
+        series.patient_id, series.accession_number = instance.patient_id, instance.accession_number
+        series.received_at, series.arriving = time.time(), True
+        detail = f"from {instance.address}, in study {instance.study_uid}"
+        session.add(AuditEntry(actor=instance.sender, action=action, series=series, detail=detail))
+        return series
+
+    def _record_good_order(self, study: Arrival) -> None:
+        if uids := [uid for uid, series in study.series.items() if series.cut_off]:
+            # If this fails, a restart only waits a little longer.
+            with suppress(OperationalError), self._database.begin() as session:
+                ended = update(Series).where(Series.series_instance_uid.in_(uids))
+                session.execute(ended.values(cut_off=False))
+            for uid in uids:
+                study.series[uid].cut_off = False
+
+    def _queue(self, session: Session, series: Series, arrived: ArrivingSeries | None) -> None:
         series.arriving = False
-        # A PACS that forwards a study whenever it changes sends the series again for our results.
-        handled = session.scalars(
-            select(Job.route)
-            .filter_by(series_id=series.id, revision=series.revision)
-            .where(Job.status.not_in([Status.FAILED, Status.REFUSED]))
+        jobs = session.scalars(
+            select(Job).filter_by(series_id=series.id, revision=series.revision)
         ).all()
+        if not series.revision:
+            if not jobs:  # on record, so that a search for the study finds why nothing came
+                job = Job(series=series, revision=0, route="", pipeline="", status=Status.SKIPPED)
+                job.reason = (arrived and arrived.dropped) or "No route wants the series."
+                job.finished_at = time.time()
+                session.add(job)
+            return
+        # A PACS that forwards a study whenever it changes sends the series again for our results.
+        handled = {job.route for job in jobs if job.status not in (Status.FAILED, Status.REFUSED)}
         for name, route in self._routes.items():
-            if name in handled:
+            if name in handled or not series.on_disk:
                 uid = series.series_instance_uid
                 logger.info("Series %r came again unchanged: no new %s job.", uid, name)
             else:
                 job = Job(series=series, revision=series.revision, route=name)
                 job.pipeline, job.priority = route.pipeline, route.priority
                 session.add(job)
+
+
+def _identity_in(path: Path) -> str | None:
+    with suppress(Refusal):
+        return identity_of(read_header(path))
+    return None

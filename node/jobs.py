@@ -1,6 +1,5 @@
-"""Queued jobs, run a study at a time, and what becomes of them."""
+"""Queued jobs, run a study at a time."""
 
-import logging
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -8,22 +7,27 @@ from datetime import date
 from threading import Event
 
 from sqlalchemy import Select, select
-from sqlalchemy.orm import Session
 
+from dicom_io.errors import HilumError
 from dicom_io.findings import Reference
-from node.config import Route
+from node.config import Peer, Route
 from node.database import Database
-from node.records import Delivery, Job, JobState, Series
+from node.endings import finish
+from node.records import Job, JobState, Revoked, Series
 from node.routing import RouteFilter
 from node.spool import Spool, sync
+from node.withdrawal import withdraw
 from node.worker import Worker
 from pipelines.offers import Earlier, Offer
 from pipelines.outcome import Outcome, Status
 
-logger = logging.getLogger(__name__)
-
-MAX_FAILURES = 3
+MAX_INTERRUPTIONS = 10
 SUPERSEDED = Outcome(status=Status.SKIPPED, reason="More slices came, and a later job has them.")
+CRASHING = Outcome(
+    status=Status.FAILED, reason=f"The whole node died {MAX_INTERRUPTIONS} times during this job."
+)
+CORRECTED = "Its series came again, with a corrected patient, study or image."
+HAS_RESULT = Job.status.in_([Status.DONE, Revoked.WITHDRAWN])
 
 
 class Jobs:
@@ -32,61 +36,98 @@ class Jobs:
         database: Database,
         spool: Spool,
         routes: Mapping[str, Route],
+        peers: Mapping[str, Peer],
         worker: Worker,
         stopping: Event,
     ) -> None:
         self._database = database
         self._spool = spool
         self._routes = routes
+        self._peers = peers
         self._worker = worker
         self._stopping = stopping
+        with database.begin() as session:
+            for job in session.scalars(select(Job).filter_by(status=JobState.RUNNING)):
+                job.status, job.interruptions = JobState.QUEUED, job.interruptions + 1
 
     def run_next(self) -> bool:
         """False if there was nothing to do. Only one thread may call this."""
+        if self._stopping.is_set() or self._spool.is_full():
+            return False
         with self._database.begin() as session:
-            # A job still marked as running was cut off by a stop, a crash or a full disk.
+            # A job is still marked as running if its end could not be written.
             first = session.scalar(
                 select(Job)
                 .where(Job.status.in_(JobState), Job.route.in_(self._routes))
-                .where(Job.due_at <= time.time())
+                .where(Job.due_at <= time.time(), Job.series.has(arriving=False))
                 .order_by(Job.priority.desc(), Job.id)
                 .limit(1)
             )
-            if first is None or self._stopping.is_set():
+            if first is None:
                 return False
-            rivals = self._rivals(first)
-            jobs = session.scalars(rivals.where(Job.status.in_(JobState)).order_by(Job.id)).all()
-            earlier = session.scalar(
-                rivals.where(Job.status == Status.DONE).order_by(Job.finished_at.desc()).limit(1)
-            )
+            unfinished = self._rivals(first).where(Job.status.in_(JobState))
+            jobs = session.scalars(unfinished.order_by(Job.id)).all()
             for job in jobs:
                 job.status = JobState.RUNNING
         current = [job for job in jobs if job.revision == job.series.revision]
-        outcomes = dict(zip(current, self._run(first.route, current, earlier), strict=True))
-        if self._stopping.is_set() and any(o.status is Status.FAILED for o in outcomes.values()):
-            return False
+        earlier, outcomes = self._run(current)
+        excused = self._stopping.is_set() or self._spool.is_full()
+        again = excused and any(outcome.status is Status.FAILED for outcome in outcomes.values())
         with self._database.begin() as session:
+            now = [session.get_one(Job, job.id) for job in jobs]
+            stale = {job.id for job in now if job.revision != job.series.revision}
+            running = [job for job in now if job.status == JobState.RUNNING]
+            for cancelled in set(now) - set(running):
+                shutil.rmtree(self._spool.results_of(cancelled.id), ignore_errors=True)
             # If any series has changed meanwhile, the choice among the others may be wrong too.
-            stale = [
-                job
-                for job in current
-                if session.get_one(Series, job.series_id).revision != job.revision
-            ]
-            for job in jobs:
-                if job in stale or job not in current:
-                    self._finish(session, job.id, SUPERSEDED)
-                elif not stale:
-                    self._finish(session, job.id, outcomes[job])
+            again |= bool(stale & set(outcomes)) or len(running) < len(now)
+            for job in running:
+                if again and job.id not in stale:
+                    job.status = JobState.QUEUED
+                else:
+                    outcome = SUPERSEDED if job.id in stale else outcomes[job.id]
+                    replaced = session.get_one(Job, earlier.id) if earlier else None
+                    finish(session, job, outcome, replaced, self._routes[job.route], self._spool)
         return True
 
     def _rivals(self, job: Job) -> Select[Job]:
         """The jobs of which only one gives the route's result."""
-        rivals = select(Job).join(Series).where(Job.route == job.route)
+        series = select(Series.id).filter_by(study_instance_uid=job.series.study_instance_uid)
         if self._routes[job.route].series == "all":
-            return rivals.where(Series.id == job.series_id)
-        return rivals.where(Series.study_instance_uid == job.series.study_instance_uid)
+            series = series.filter_by(id=job.series_id)
+        return select(Job).where(Job.route == job.route, Job.series_id.in_(series))
 
-    def _run(self, route: str, jobs: Sequence[Job], done: Job | None) -> list[Outcome]:
+    def _run(self, jobs: Sequence[Job]) -> tuple[Job | None, dict[int, Outcome]]:
+        """The job whose result a new one would replace, and each job's outcome."""
+        if all(job.interruptions >= MAX_INTERRUPTIONS for job in jobs):
+            return None, {job.id: CRASHING for job in jobs}
+        try:
+            for job in jobs:
+                self._withdraw_if_corrected(job)
+            with self._database.begin() as session:
+                latest = self._rivals(jobs[0]).where(HAS_RESULT).order_by(Job.finished_at.desc())
+                earlier = session.scalar(latest.limit(1))
+            outcomes = self._choose(jobs, earlier)
+        except (HilumError, OSError) as error:
+            return None, {job.id: Outcome(status=Status.FAILED, reason=str(error)) for job in jobs}
+        return earlier, {job.id: outcome for job, outcome in zip(jobs, outcomes, strict=True)}
+
+    def _withdraw_if_corrected(self, job: Job) -> None:
+        with self._database.begin() as session:
+            results = session.scalars(
+                select(Job).filter_by(series_id=job.series_id).where(Job.fingerprint != b"")
+            ).all()
+        for result in results:
+            paths = self._spool.files_of(job.series.series_instance_uid)
+            if self._worker.is_corrected(paths, result.fingerprint):
+                with self._database.begin() as session:
+                    wrong = session.get_one(Job, result.id)
+                    wrong.merit, wrong.fingerprint = [], b""
+                    if wrong.status == Status.DONE:
+                        withdraw(session, wrong, self._peers, CORRECTED)
+
+    def _choose(self, jobs: Sequence[Job], done: Job | None) -> list[Outcome]:
+        route = jobs[0].route
         offers = [
             Offer(
                 paths=self._spool.files_of(job.series.series_instance_uid),
@@ -99,51 +140,11 @@ class Jobs:
         ]
         earlier = None
         if done and done.report:
-            merit = done.merit if done.revision == done.series.revision else []
-            earlier = Earlier(merit=merit, report=Reference(**done.report))
-        outcomes = self._worker.choose(route, offers, earlier) if offers else []
+            report = Reference(**done.report)
+            earlier = Earlier(merit=done.merit, fingerprint=done.fingerprint, report=report)
+        outcomes = self._worker.choose(route, offers, earlier)
         for offer, outcome in zip(offers, outcomes, strict=True):
             if outcome.files:
                 for path in (*outcome.files.values(), offer.out, offer.out.parent):
                     sync(path)
         return outcomes
-
-    def _finish(self, session: Session, job_id: int, outcome: Outcome) -> None:
-        job = session.get_one(Job, job_id)
-        route = self._routes[job.route]
-        job.reason, job.stage_seconds = outcome.reason, outcome.stage_seconds
-        job.failures += outcome.status is Status.FAILED
-        if outcome.provisional and time.time() < job.created_at + route.wait_seconds:
-            job.status, job.due_at = JobState.QUEUED, job.created_at + route.wait_seconds
-            job.reason = "It waits for a better series of its study."
-        elif outcome.status is Status.FAILED and job.failures < MAX_FAILURES:
-            job.status = JobState.QUEUED
-        else:
-            job.status, job.finished_at = outcome.status, time.time()
-        if job.status is Status.DONE:
-            job.model, job.merit = outcome.model, outcome.merit
-            job.report = outcome.report._asdict() if outcome.report else {}
-            session.add_all(
-                Delivery(
-                    job_id=job_id,
-                    peer=peer,
-                    kind=kind,
-                    path=str(path.relative_to(self._spool.root)),
-                )
-                for peer in dict.fromkeys(route.deliver_to)
-                for kind, path in outcome.files.items()
-            )
-        else:
-            shutil.rmtree(self._spool.results_of(job_id), ignore_errors=True)
-        self._log(job)
-
-    def _log(self, job: Job) -> None:
-        uid, detail = job.series.series_instance_uid, job.reason
-        if job.status is Status.DONE:
-            detail = f"It took {sum(job.stage_seconds.values()):.1f} s."
-        elif job.status is Status.REFUSED:
-            detail = f"{job.reason} Its images are in {self._spool.folder_of(uid)}."
-        level = logging.WARNING if job.failures or job.status is Status.REFUSED else logging.INFO
-        logger.log(
-            level, "Job %d, %s on series %r: %s. %s", job.id, job.route, uid, job.status, detail
-        )

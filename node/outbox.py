@@ -4,54 +4,102 @@ import logging
 import time
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import Select, exists, select
+from sqlalchemy.orm import aliased
 
 from node.database import Database
-from node.records import Delivery, DeliveryState
-from node.sender import Sender
+from node.records import REJECTION_NOTE, AuditEntry, Delivery, DeliveryState, Job, JobState, Series
+from node.sender import Problem, Sender, Trouble
+from node.spool import Spool
+from node.withdrawal import write_rejection_note
 
 logger = logging.getLogger(__name__)
 
-MAX_DELAY_SECONDS = 60
 BATCH = 32
 
 
-def retry_delay_seconds(failures: int) -> float:
-    return min(2.0 ** min(failures - 1, 16), MAX_DELAY_SECONDS)
+def retry_delay_seconds(failures: int, longest_seconds: float) -> float:
+    return min(2.0 ** min(failures - 1, 20), longest_seconds)
 
 
 class Outbox:
-    def __init__(self, database: Database, root: Path, peer: str, sender: Sender) -> None:
+    def __init__(self, database: Database, spool: Spool, name: str, sender: Sender) -> None:
         self._database = database
-        self._root = root
-        self._peer = peer
+        self._spool = spool
+        self._name = name
         self._sender = sender
+        # While the peer itself is away, all that is owed to it waits together.
+        self._absences, self._paused_until = 0, 0.0
+        self._had_it: dict[int, bool] = {}
 
     def send_due(self) -> bool:
         """False if nothing was due. Only one thread may call this."""
+        if time.monotonic() < self._paused_until:
+            return False
         with self._database.begin() as session:
-            due = session.scalars(
-                select(Delivery)
-                .filter_by(peer=self._peer, status=DeliveryState.PENDING)
-                .where(Delivery.due_at <= time.time())
-                .order_by(Delivery.failures, Delivery.id)
-                .limit(BATCH)
-            )
-            ids = {self._root / delivery.path: delivery.id for delivery in due}
-        for path, problem in self._sender.send(list(ids)):
+            due = self._free_to_go().where(Delivery.due_at <= time.time())
+            batch = session.scalars(due.order_by(Delivery.id).limit(BATCH)).all()
+            for delivery in batch:
+                if delivery.kind == REJECTION_NOTE and not delivery.peer_may_have_it:
+                    write_rejection_note(delivery, self._spool)
+        ids = {self._spool.root / delivery.path: delivery.id for delivery in batch}
+        self._had_it = {delivery.id: delivery.peer_may_have_it for delivery in batch}
+
+        def claim(path: Path) -> bool:
+            with self._database.begin() as session:
+                delivery = session.scalar(self._free_to_go().where(Delivery.id == ids[path]))
+                if delivery:
+                    delivery.peer_may_have_it = True
+            return delivery is not None
+
+        away = False
+        for path, problem in self._sender.send(list(ids), claim):
             self._record(ids[path], problem)
+            away |= bool(problem and problem.trouble is Trouble.AWAY)
+        if ids:
+            self._absences = self._absences + 1 if away else 0
+            self._paused_until = time.monotonic() + away * self._delay_seconds(self._absences)
         return bool(ids)
 
-    def _record(self, delivery_id: int, problem: str | None) -> None:
+    def _free_to_go(self) -> Select[Delivery]:
+        """A result stays while its series comes again, until a job has seen what that changed."""
+        later = aliased(Job)
+        in_doubt = Series.arriving | exists().where(
+            later.series_id == Series.id, later.route == Job.route, later.status.in_(JobState)
+        )
+        return (
+            select(Delivery)
+            .filter_by(peer=self._name, status=DeliveryState.PENDING)
+            .join(Delivery.job)
+            .join(Job.series)
+            .where(~in_doubt | (Delivery.kind == REJECTION_NOTE))
+        )
+
+    def _delay_seconds(self, failures: int) -> float:
+        return retry_delay_seconds(failures, self._sender.peer.max_retry_seconds)
+
+    def _record(self, delivery_id: int, problem: Problem | None) -> None:
         with self._database.begin() as session:
             delivery = session.get_one(Delivery, delivery_id)
             what = f"The {delivery.kind.upper()} of job {delivery.job_id}"
+            where = f"{delivery.kind.upper()} {delivery.uids.get('instance')} in {self._name}"
             if problem is None:
                 delivery.status, delivery.stored_at = DeliveryState.STORED, time.time()
-                logger.info("%s is stored in %s.", what, self._peer)
-            else:
-                delivery.failures += 1
-                delivery.due_at = time.time() + retry_delay_seconds(delivery.failures)
-                if problem != delivery.reason:
-                    logger.warning("%s waits for %s. %s", what, self._peer, problem)
-            delivery.reason = problem
+                delivery.reason = None
+                session.add(AuditEntry.on(delivery.job, "stored", where))
+                logger.info("%s is stored in %s.", what, self._name)
+                return
+            if delivery.status != DeliveryState.PENDING:  # cancelled meanwhile
+                return
+            delivery.failures += 1
+            if problem.trouble is not Trouble.UNANSWERED:
+                delivery.peer_may_have_it = self._had_it[delivery_id]
+            if problem.trouble is Trouble.PERMANENT:
+                delivery.status = DeliveryState.PARKED
+                session.add(AuditEntry.on(delivery.job, "parked", f"{where}. {problem.reason}"))
+                logger.warning("%s is parked for %s. %s", what, self._name, problem.reason)
+            elif problem.reason != delivery.reason:
+                logger.warning("%s waits for %s. %s", what, self._name, problem.reason)
+            if problem.trouble is not Trouble.AWAY:
+                delivery.due_at = time.time() + self._delay_seconds(delivery.failures)
+            delivery.reason = problem.reason

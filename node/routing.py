@@ -6,11 +6,14 @@ from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from pydicom import Dataset
+from pydicom.datadict import keyword_dict
+from pydicom.tag import Tag
 from pydicom.valuerep import DA
 
 from dicom_io.errors import Refusal, Unwanted
 from dicom_io.files import Studies
-from dicom_io.frames import Frame
+from dicom_io.frames import Frame, frames_of
 from dicom_io.stack import Stack
 from node.config import Conditions, Route
 from pipelines.offers import BETTER_TAKEN, Offer, objection_to, wanted_stacks
@@ -29,7 +32,7 @@ class RouteFilter:
         if when.calling_ae and self.sender not in when.calling_ae:
             return f"The sender {self.sender!r} is not in when.calling_ae."
         for keyword, patterns in when.attributes.items():
-            values = [frame.text(keyword), *frame.terms(keyword)]
+            values = _spellings(frame, keyword)
             if not any(fnmatchcase(v.casefold(), p.casefold()) for v in values for p in patterns):
                 return f"{keyword} does not match when.attributes.{keyword}."
         if when.max_study_age_days is not None and self._age_days(frame) > when.max_study_age_days:
@@ -58,12 +61,23 @@ class RouteFilter:
             return float("inf")
 
 
-def why_unwanted(frames: list[Frame], sender: str, routes: Mapping[str, Route]) -> str | None:
+def _spellings(frame: Frame, key: str) -> list[str]:
+    """The value as a whole and in parts. `key` is a keyword, or a tag in hexadecimal."""
+    if key not in keyword_dict:
+        element = frame.header.get(Tag(key))
+        value = element.value if element else ""
+        # A private attribute in implicit VR comes as bytes.
+        return [(value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip(" \0")]
+    number = frame.number(key)
+    return [frame.text(key), *frame.terms(key), *([] if number is None else [f"{number:g}"])]
+
+
+def why_unwanted(header: Dataset, sender: str, routes: Mapping[str, Route]) -> str | None:
     """None if any route may want any frame of this object."""
     reasons = {}
     for name, route in routes.items():
         extra = RouteFilter(route.when, sender, date.today())
-        for frame in frames:
+        for frame in frames_of(header):
             reasons[name] = objection_to(frame, route.pipeline, extra)
             if reasons[name] is None:
                 return None

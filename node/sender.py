@@ -1,60 +1,84 @@
 """C-STORE to one peer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
 from pathlib import Path
+from ssl import SSLContext
+from typing import NamedTuple
 
-from pydicom.errors import InvalidDicomError
+from pydicom import Dataset, dcmread, uid
 from pydicom.filereader import read_file_meta_info
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
 from node.config import Peer
-from node.connections import cut, speed_up
+from node.connections import Wire, cut
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 120
-SYNTAXES: list[str] = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
+SYNTAXES: list[str] = [
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+]
+ALREADY_STORED = 0x0111
+# Out of resources, and the two failures that archives also give when their own database is down.
+PASSING = {*range(0xA700, 0xA800), 0x0110, 0x0213}
 
-# A file, and None once the peer has it, or else the reason why not.
-Receipt = tuple[Path, str | None]
+
+class Trouble(Enum):
+    AWAY = auto()  # no association: nothing can be sent to this peer now
+    UNANSWERED = auto()  # the object left, and the peer may have it
+    PASSING = auto()
+    PERMANENT = auto()
+
+
+class Problem(NamedTuple):
+    trouble: Trouble
+    reason: str
 
 
 class Sender:
-    def __init__(self, ae_title: str, peer: Peer) -> None:
-        self._peer = peer
+    def __init__(self, ae_title: str, peer: Peer, tls: SSLContext | None = None) -> None:
+        self.peer = peer
+        self._tls = tls
         self._association: Association | None = None
         self._ae = AE(ae_title)
         self._ae.connection_timeout = CONNECT_SECONDS
         self._ae.dimse_timeout = self._ae.network_timeout = ANSWER_SECONDS
 
-    def send(self, paths: Sequence[Path]) -> Iterator[Receipt]:
-        """One association for them all. A file that fails holds up no other."""
-        sop_classes: dict[Path, UID] = {}
+    def send(
+        self, paths: Sequence[Path], claim: Callable[[Path], bool] = lambda _: True
+    ) -> Iterator[tuple[Path, Problem | None]]:
+        """One association for them all. `claim` has the last word before each file leaves.
+
+        If the association ends on one file, those after it get no receipt: they were not tried.
+        """
+        sop_classes: dict[Path, uid.UID] = {}
         for path in paths:
             try:
                 sop_classes[path] = read_file_meta_info(path).MediaStorageSOPClassUID
-            except (OSError, InvalidDicomError):
-                yield path, f"{path} is missing or damaged."
+            except Exception as error:  # pydicom raises a dozen kinds on a broken file
+                yield path, _unreadable(path, error)
         if not sop_classes:
             return
-        assert self._peer.port is not None
-        try:
-            association = self._ae.associate(
-                self._peer.host,
-                self._peer.port,
-                contexts=[build_context(uid, SYNTAXES) for uid in set(sop_classes.values())],
-                ae_title=self._peer.ae_title,
-                evt_handlers=[(evt.EVT_CONN_OPEN, self._opened)],
-            )
-        except OSError as error:
-            yield from ((path, f"{self._peer.host}: {error.strerror}.") for path in sop_classes)
+        association = self._associate(set(sop_classes.values()))
+        if isinstance(association, Problem):
+            yield from ((path, association) for path in sop_classes)
             return
         try:
+            accepted = {cx.abstract_syntax for cx in association.accepted_contexts}
             for path, sop_class in sop_classes.items():
-                yield path, self._store(association, path, sop_class)
+                if sop_class not in accepted:
+                    reason = f"The peer does not take {sop_class.name}."
+                    yield path, Problem(Trouble.PERMANENT, reason)
+                elif claim(path):
+                    problem = self._store(association, path)
+                    yield path, problem
+                    if problem and problem.trouble is Trouble.UNANSWERED:
+                        return
         finally:
             association.release()
 
@@ -63,22 +87,56 @@ class Sender:
         if self._association:
             cut(self._association)
 
+    def _associate(self, sop_classes: set[uid.UID]) -> Association | Problem:
+        peer = self.peer
+        assert peer.port is not None
+        try:
+            association = self._ae.associate(
+                peer.host,
+                peer.port,
+                contexts=[build_context(sop_class, SYNTAXES) for sop_class in sop_classes],
+                ae_title=peer.ae_title,
+                tls_args=(self._tls, peer.tls_name or peer.host) if self._tls else None,
+                evt_handlers=[(evt.EVT_CONN_OPEN, self._opened)],
+            )
+        except OSError as error:
+            return Problem(Trouble.AWAY, f"{peer.host}: {error.strerror}.")
+        if association.is_rejected:
+            calling = f"{self._ae.ae_title!r} calling {peer.ae_title!r}"
+            return Problem(Trouble.AWAY, f"The peer rejects {calling}.")
+        if association.accepted_contexts or association.rejected_contexts:
+            return association
+        return Problem(Trouble.AWAY, self._no_answer())
+
     def _opened(self, event: Event) -> None:
         self._association = event.assoc
-        speed_up(event)
+        Wire(event.assoc, ANSWER_SECONDS)
 
-    def _store(self, association: Association, path: Path, sop_class: UID) -> str | None:
-        if association.is_rejected:
-            return f"The peer rejects {self._ae.ae_title!r} calling {self._peer.ae_title!r}."
-        if any(cx.abstract_syntax == sop_class for cx in association.rejected_contexts):
-            return f"The peer does not take {sop_class.name}."
-        no_answer = f"No answer from {self._peer.host} port {self._peer.port}."
+    def _store(self, association: Association, path: Path) -> Problem | None:
         try:
-            status = association.send_c_store(path).get("Status")
-        except RuntimeError:  # the association never began, or has ended
-            return no_answer
+            dataset = dcmread(path)
+            status = association.send_c_store(dataset).get("Status")
+        except RuntimeError:  # the association has ended
+            status = None
+        except Exception as error:
+            return _unreadable(path, error)
         if status is None:
-            return no_answer
-        if code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
-            return None
-        return f"The peer answered {sop_class.name} with status 0x{status:04X}."
+            return Problem(Trouble.UNANSWERED, self._no_answer())
+        return _problem_with(status, dataset)
+
+    def _no_answer(self) -> str:
+        hint = ", or no TLS session: check both certificates" if self._tls else ""
+        return f"No answer from {self.peer.host} port {self.peer.port}{hint}."
+
+
+def _problem_with(status: int, dataset: Dataset) -> Problem | None:
+    if status == ALREADY_STORED or code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
+        return None
+    reason = f"The peer answered {dataset.SOPClassUID.name} with status 0x{status:04X}."
+    return Problem(Trouble.PASSING if status in PASSING else Trouble.PERMANENT, reason)
+
+
+def _unreadable(path: Path, error: Exception) -> Problem:
+    if isinstance(error, OSError | MemoryError) and not isinstance(error, FileNotFoundError):
+        return Problem(Trouble.PASSING, f"{path} cannot be read now.")
+    return Problem(Trouble.PERMANENT, f"{path} is missing or damaged.")

@@ -16,13 +16,17 @@ from node.intake import Intake
 from node.jobs import Jobs
 from node.outbox import Outbox
 from node.receiver import Receiver
-from node.records import Delivery, DeliveryState
+from node.records import Delivery, DeliveryState, Job, JobState
+from node.retention import Retention
 from node.sender import Sender
 from node.spool import Spool
 from node.sweeps import Sweep
+from node.tls import tls_context
 from node.worker import Worker
 
 logger = logging.getLogger(__name__)
+
+RETENTION_SECONDS = 5
 
 
 @contextmanager
@@ -31,22 +35,29 @@ def running_node(config: Config) -> Iterator[Database]:
     node, routes = config.node, config.route_of
     with ExitStack() as parts:
         receiver = parts.enter_context(closing(Receiver(config)))
-        spool = Spool(node.data_dir)
+        spool = Spool(node.data_dir, node.min_free_gb * 10**9)
         parts.enter_context(spool.claim())
         database = open_database(spool.database)
         intake = Intake(database, spool, routes, node.quiet_seconds)
-        worker = Worker(routes, node.device)
-        senders = {n: Sender(node.ae_title, peer) for n, peer in config.peers.items() if peer.port}
+        worker = Worker(routes, node.device, node.job_seconds)
+        tls = tls_context(config.tls, listening=False) if config.tls else None
+        senders = {
+            name: Sender(node.ae_title, peer, None if peer.tls is False else tls)
+            for name, peer in config.peers.items()
+            if peer.port
+        }
 
         stopping = Event()
-        threads = ThreadPoolExecutor(len(senders) + 4)
+        threads = ThreadPoolExecutor(len(senders) + 5)
         scheduler = BackgroundScheduler(executors={"default": threads}, timezone=UTC)
-        jobs = Jobs(database, spool, routes, worker, stopping)
+        jobs = Jobs(database, spool, routes, config.peers, worker, stopping)
         quiet_sweep = Sweep(scheduler, "quiet studies", intake.queue_quiet_studies, stopping)
         job_sweep = Sweep(scheduler, "jobs", jobs.run_next, stopping)
         quiet_sweep.wakes.append(job_sweep)
+        retention = Retention(database, spool, node.keep_days)
+        Sweep(scheduler, "retention", retention.remove_next, stopping, RETENTION_SECONDS)
         for name, sender in senders.items():
-            outbox = Outbox(database, spool.root, name, sender)
+            outbox = Outbox(database, spool, name, sender)
             job_sweep.wakes.append(Sweep(scheduler, f"peer {name}", outbox.send_due, stopping))
 
         @parts.callback
@@ -75,3 +86,6 @@ def _warn_of_idle_parts(config: Config, database: Database, destinations: set[st
         owed = select(Delivery.peer).filter_by(status=DeliveryState.PENDING).distinct()
         for peer in set(session.scalars(owed)) - destinations:
             logger.warning("Results wait for %r, which is no longer a peer with a port.", peer)
+        waiting = select(Job.route).where(Job.status.in_(JobState)).distinct()
+        for route in set(session.scalars(waiting)) - set(config.route_of):
+            logger.warning("Jobs wait for %r, which is no longer a route.", route)

@@ -5,11 +5,14 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dicom_io.errors import HilumError
+
+NEAR_FLOOR = 1.5
+RESULT_BYTES = 2**28
 
 
 def name_for(uid: str) -> str:
@@ -27,8 +30,9 @@ def sync(path: Path) -> None:
 
 
 class Spool:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, floor_bytes: float = 0) -> None:
         self.root = root
+        self._floor_bytes = floor_bytes
         self.database = root / "hilum.sqlite"
         self._received = root / "received"
         self._results = root / "results"
@@ -43,6 +47,8 @@ class Spool:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
                 raise HilumError(f"Another node is using {self.root}.") from error
+            with suppress(PermissionError):  # a volume of another user's; what is in it is private
+                self.root.chmod(0o700)
             shutil.rmtree(self._partial, ignore_errors=True)
             for folder in (self._received, self._results, self._partial):
                 folder.mkdir(mode=0o700, exist_ok=True)
@@ -51,17 +57,29 @@ class Spool:
             sync(self.root.parent)
             yield
 
-    def holds(self, series_uid: str, instance_uid: str, content: bytes) -> bool:
-        path = self._instance(series_uid, instance_uid)
-        return path.exists() and path.read_bytes() == content
+    def is_below_floor(self) -> bool:
+        """No more images are taken. The room that is left is for results and records."""
+        return self._free_bytes() < self._floor_bytes
+
+    def is_near_floor(self) -> bool:
+        return self._free_bytes() < NEAR_FLOOR * self._floor_bytes
+
+    def is_full(self) -> bool:
+        """Too full to be sure that a result can be written."""
+        return self._free_bytes() < min(RESULT_BYTES, self._floor_bytes / 2)
+
+    def holds(self, path: Path, content: bytes) -> bool:
+        if path.stat().st_size != len(content) or path.read_bytes() != content:
+            return False
+        sync(path.parent)  # a crash may have come between its renaming and the sync of that
+        return True
 
     def make_room(self, series_uid: str) -> None:
         self.folder_of(series_uid).mkdir(exist_ok=True)
         sync(self._received)
 
-    def store(self, series_uid: str, instance_uid: str, content: bytes) -> None:
+    def store(self, path: Path, content: bytes) -> None:
         """On return, the file is on the disk, whole. It is never there in part."""
-        path = self._instance(series_uid, instance_uid)
         descriptor, name = tempfile.mkstemp(dir=self._partial)
         try:
             with os.fdopen(descriptor, "wb") as file:
@@ -74,6 +92,11 @@ class Spool:
             raise
         sync(path.parent)
 
+    def remove(self, series_uid: str, job_ids: Iterable[int]) -> None:
+        for folder in (self.folder_of(series_uid), *map(self.results_of, job_ids)):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder)
+
     def files_of(self, series_uid: str) -> list[Path]:
         return sorted(self.folder_of(series_uid).glob("*.dcm"))
 
@@ -83,5 +106,8 @@ class Spool:
     def folder_of(self, series_uid: str) -> Path:
         return self._received / name_for(series_uid)
 
-    def _instance(self, series_uid: str, instance_uid: str) -> Path:
+    def path_of(self, series_uid: str, instance_uid: str) -> Path:
         return self.folder_of(series_uid) / f"{name_for(instance_uid)}.dcm"
+
+    def _free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free

@@ -1,17 +1,24 @@
 """Work that the scheduler repeats, and that an event can start at once."""
 
+import logging
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from threading import Event, Lock
 
 from apscheduler.schedulers.base import BaseScheduler
+from sqlalchemy.exc import OperationalError
 
-INTERVAL_SECONDS = 1
+logger = logging.getLogger(__name__)
 
 
 class Sweep:
     def __init__(
-        self, scheduler: BaseScheduler, name: str, step: Callable[[], bool], stopping: Event
+        self,
+        scheduler: BaseScheduler,
+        name: str,
+        step: Callable[[], bool],
+        stopping: Event,
+        seconds: float = 1,
     ) -> None:
         """`step` is called until it says that it found nothing to do, by one thread at a time."""
         self._scheduler = scheduler
@@ -20,8 +27,9 @@ class Sweep:
         self._stopping = stopping
         self._wanted = Event()
         self._busy = Lock()
+        self._trouble = ""
         self.wakes: list[Sweep] = []  # the sweeps that its work makes work for
-        self._add(name, "interval", seconds=INTERVAL_SECONDS)
+        self._add(name, "interval", seconds=seconds)
 
     def wake(self, delay_seconds: float = 0) -> None:
         run_date = datetime.now(UTC) + timedelta(seconds=delay_seconds)
@@ -49,5 +57,12 @@ class Sweep:
                 while not self._stopping.is_set() and self._step():
                     for sweep in self.wakes:
                         sweep.wake()
+                self._trouble = ""
+            except (OSError, OperationalError) as error:
+                # A full or failing disk lasts, so it is told once.
+                trouble = str(getattr(error, "orig", error))
+                if trouble != self._trouble:
+                    logger.error("The sweep for %s will try again: %s", self._name, trouble)
+                self._trouble = trouble
             finally:
                 self._busy.release()

@@ -1,24 +1,30 @@
 """A warm process that runs pipelines, so that their crashes never take the receiver down."""
 
+import ctypes
 import multiprocessing
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from threading import Lock
+from typing import cast
 
 from dicom_io.errors import HilumError
 from dicom_io.files import silence_libraries
+from dicom_io.fingerprint import is_corrected
 from node.config import Route
 from pipelines.offers import Earlier, Offer
-from pipelines.outcome import Outcome, Status
+from pipelines.outcome import Outcome
 
-TIME_LIMIT_SECONDS = 900
+START_SECONDS = 600
+PR_SET_PDEATHSIG = 1
 
 
 class Worker:
-    def __init__(self, routes: Mapping[str, Route], device: str) -> None:
+    def __init__(self, routes: Mapping[str, Route], device: str, seconds: float) -> None:
+        self._seconds = seconds
         self._arguments = (routes, device)
         self._lock = Lock()
         self._stopped = False
@@ -35,32 +41,34 @@ class Worker:
             self._process = context.Process(target=_work, args=(theirs, *self._arguments))
             self._process.start()
         theirs.close()
-        self._reply()
+        self._reply(START_SECONDS)
 
     def choose(self, route: str, offers: Sequence[Offer], earlier: Earlier | None) -> list[Outcome]:
-        """A worker that has died is replaced first."""
-        try:
-            if not (self._process and self._process.is_alive()):
-                self.start()
-            with suppress(OSError):  # its death shows in the reply
-                self._pipe.send((route, offers, earlier))
-            outcomes = self._reply()
-        except HilumError as error:
-            return [Outcome(status=Status.FAILED, reason=str(error))] * len(offers)
-        assert isinstance(outcomes, list)
-        return outcomes
+        return cast(list[Outcome], self._ask(route, offers, earlier))
+
+    def is_corrected(self, paths: Sequence[Path], fingerprint: bytes) -> bool:
+        """It decodes pixels, and a decoder can crash."""
+        return bool(self._ask(None, paths, fingerprint))
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
             self._kill()
 
-    def _reply(self) -> object:
+    def _ask(self, *request: object) -> object:
+        """A worker that has died is replaced first. Raises `HilumError` if it dies or hangs."""
+        if not (self._process and self._process.is_alive()):
+            self.start()
+        with suppress(OSError):  # its death shows in the reply
+            self._pipe.send(request)
+        return self._reply(self._seconds)
+
+    def _reply(self, seconds: float) -> object:
         try:
-            if self._pipe.poll(TIME_LIMIT_SECONDS):
+            if self._pipe.poll(seconds):
                 reply = self._pipe.recv()
             else:
-                reply = HilumError(f"The worker gave no answer in {TIME_LIMIT_SECONDS} s.")
+                reply = HilumError(f"The worker gave no answer in {seconds:g} s.")
         except (EOFError, OSError):
             reply = HilumError("The worker died. It may have run out of memory.")
         if isinstance(reply, HilumError):
@@ -79,6 +87,10 @@ def _work(pipe: Connection, routes: Mapping[str, Route], device: str) -> None:
     # A terminal or systemd signals the whole group. The node decides when its worker ends.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    # It dies with the thread that started it, which lasts as long as the node, even if it hangs.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError):  # short of memory, the kernel then takes the worker and not the node
+        Path("/proc/self/oom_score_adj").write_text("1000")
     # torch and highdicom stay out of the node's own process.
     from dicom_io.provenance import load_standard_tables
     from pipelines.processor import Processor
@@ -98,5 +110,12 @@ def _work(pipe: Connection, routes: Mapping[str, Route], device: str) -> None:
         load_standard_tables()
         pipe.send("ready")
         while True:
-            name, offers, earlier = pipe.recv()
-            pipe.send(processors[name].choose(offers, earlier))
+            name, *arguments = pipe.recv()
+            pipe.send(processors[name].choose(*arguments) if name else _is_corrected(*arguments))
+
+
+def _is_corrected(paths: Sequence[Path], fingerprint: bytes) -> bool | HilumError:
+    try:
+        return is_corrected(paths, fingerprint)
+    except Exception as error:  # a traceback could quote a patient's details
+        return HilumError(f"{type(error).__name__} in comparing the series with its earlier copy.")

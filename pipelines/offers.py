@@ -15,6 +15,7 @@ from pipelines.catalogue import load_choice
 from pipelines.outcome import Outcome, Status
 
 BETTER_TAKEN = Outcome(status=Status.SKIPPED, reason="A better series of its study was taken.")
+UNCHANGED = Outcome(status=Status.SKIPPED, reason="It has come before, and had its result then.")
 
 
 class Filter(Protocol):
@@ -36,8 +37,14 @@ class Offer:
 class Earlier:
     """A result that the study already has."""
 
-    merit: Merit  # to be beaten; empty if its series has changed since
+    merit: Merit
+    fingerprint: bytes  # both are empty if its series has been corrected since
     report: Reference
+
+    @property
+    def bar(self) -> Merit:
+        """A new result costs a radiologist's attention, so it must win the last tie by a unit."""
+        return [*self.merit[:-1], self.merit[-1] + 1] if self.merit else []
 
 
 def objection_to(frame: Frame, pipeline: str, extra: Filter | None) -> str | None:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from dicom_io.findings import Merit, Reference
+from dicom_io.findings import Merit
 
 
 class Status(StrEnum):
@@ -20,9 +20,10 @@ class Outcome:
     status: Status
     reason: str | None = None
     model: str | None = None  # name and version
+    weights_sha256: str = ""
     files: dict[str, Path] = field(default_factory=dict)  # by kind, in the order to send them
     summary: dict[str, Any] = field(default_factory=dict)
     stage_seconds: dict[str, float] = field(default_factory=dict)
     merit: Merit = field(default_factory=list)
     provisional: bool = False
-    report: Reference | None = None
+    fingerprint: bytes = b""

@@ -1,25 +1,34 @@
 """Files in, results out: the one path that the node, `hilum run` and evaluation all take."""
 
+import logging
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
+import torch
+
+from dicom_io.acquisition import Acquisition
 from dicom_io.errors import Refusal, Unwanted
 from dicom_io.findings import Algorithm, Findings, Merit, Reference
+from dicom_io.fingerprint import entry_for, keys_in, keys_of
 from dicom_io.pixels import read_volume
 from dicom_io.seg import build_seg
 from dicom_io.series import acquisition_of
 from dicom_io.source import Source
 from dicom_io.sr import build_sr
 from dicom_io.stack import Stack
+from dicom_io.volume import Volume
 from pipelines.catalogue import ROOT, bundled_model, load_pipeline
-from pipelines.offers import BETTER_TAKEN, Earlier, Offer, wanted_stacks
+from pipelines.offers import BETTER_TAKEN, UNCHANGED, Earlier, Offer, wanted_stacks
 from pipelines.outcome import Outcome, Status
 from pipelines.runtime.device import choose_device
 from pipelines.runtime.model import load_model
+
+logger = logging.getLogger(__name__)
 
 OWN_CODE = (str(ROOT), str(ROOT.with_name("dicom_io")))
 
@@ -55,9 +64,15 @@ class Processor:
     ) -> None:
         self.name = name
         self.pipeline = load_pipeline(name)
-        self.model = load_model(
-            model or bundled_model(name), name, self.pipeline.build_network, choose_device(device)
-        )
+        load = partial(load_model, model or bundled_model(name), name, self.pipeline.build_network)
+        self.model = self._cpu_model = load(torch.device("cpu"))
+        if (chosen := choose_device(device)).type != "cpu":
+            try:
+                self.model = load(chosen)
+            except RuntimeError:
+                logger.warning(
+                    "The GPU is full or at fault, so the %s model runs on the CPU.", name
+                )
         self.keep_empty_frames = keep_empty_frames
         manifest = self.model.manifest
         self.algorithm = Algorithm(
@@ -77,35 +92,60 @@ class Processor:
                     (promise, attempt, stack)
                     for promise, stack in wanted_stacks(self.name, attempt.offer)
                 ]
-        bar = earlier.merit if earlier else []
+        bar, known = (earlier.bar, keys_in(earlier.fingerprint)) if earlier else ([], set())
         best, beaten = None, []
         for promise, attempt, stack in sorted(stacks, key=lambda entry: entry[0], reverse=True):
-            findings = self._analyse(attempt, stack) if promise > bar else None
-            if findings or promise <= bar:
+            keys = keys_of(stack.frames)
+            if keys <= known:
+                attempt.outcome = attempt.outcome or UNCHANGED
+                continue
+            # The earlier result's own stack, with more slices, need not beat it.
+            to_beat = [] if known and keys > known and not best else bar
+            findings, fingerprint = (
+                self._analyse(attempt, stack) if promise > to_beat else (None, b"")
+            )
+            if findings or promise <= to_beat:
                 beaten.append(attempt)
-            if findings and findings.merit > bar:
-                best, bar = (attempt, stack, findings), findings.merit
+            if findings and findings.merit > to_beat:
+                best, bar = (attempt, stack, findings, fingerprint), findings.merit
         for attempt in beaten:
             attempt.outcome = None
         if best:
             self._write(*best, earlier.report if earlier else None)
         return [attempt.outcome or BETTER_TAKEN for attempt in attempts]
 
-    def _analyse(self, attempt: Attempt, stack: Stack) -> Findings | None:
+    def _analyse(self, attempt: Attempt, stack: Stack) -> tuple[Findings | None, bytes]:
         volume = findings = None
+        fingerprint = bytearray()
         with attempt.stage("read"):
-            volume = read_volume(stack)
+            volume = read_volume(stack, lambda *frame: fingerprint.extend(entry_for(*frame)))
         with attempt.stage("analyse"):
             if volume:
-                findings = self.pipeline.analyse(volume, self.model, acquisition_of(stack))
-        return findings
+                findings = self._on_any_device(volume, acquisition_of(stack))
+        return findings, bytes(fingerprint)
+
+    def _on_any_device(self, volume: Volume, acquisition: Acquisition) -> Findings:
+        if self.model.device.type != "cpu":
+            # A full GPU shows as one of several errors, from torch, CUDA, cuDNN or cuBLAS.
+            with suppress(RuntimeError):
+                return self.pipeline.analyse(volume, self.model, acquisition)
+            logger.warning("The GPU is full or at fault, so this series runs on the CPU.")
+            torch.cuda.empty_cache()
+        return self.pipeline.analyse(volume, self._cpu_model, acquisition)
 
     def _write(
-        self, attempt: Attempt, stack: Stack, findings: Findings, replaces: Reference | None
+        self,
+        attempt: Attempt,
+        stack: Stack,
+        findings: Findings,
+        fingerprint: bytes,
+        replaces: Reference | None,
     ) -> None:
         out = attempt.offer.out
         seg = sr = None
         with attempt.stage("build"):
+            left = [f"Another stack of the series was left. {why}" for why in stack.refused_beside]
+            findings = replace(findings, remarks=[*findings.remarks, *left])
             if replaces:
                 findings = findings.replacing()
             source = Source(stack)
@@ -123,12 +163,13 @@ class Processor:
             attempt.outcome = Outcome(
                 status=Status.DONE,
                 model=f"{self.algorithm.name} {self.algorithm.version}",
+                weights_sha256=self.algorithm.weights_sha256,
                 files=files,
                 summary=dict(findings.summary),
                 stage_seconds=attempt.seconds,
                 merit=findings.merit,
                 provisional=findings.provisional,
-                report=Reference.to(sr),
+                fingerprint=fingerprint,
             )
 
 

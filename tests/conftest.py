@@ -1,11 +1,15 @@
 import tarfile
+from itertools import count
 from pathlib import Path
 
 import pytest
 
-from dicom_io.synthetic import write_series
+from dicom_io.synthetic import CT, write_series
+from node.stand_in import free_port, stand_in_pacs
 from pipelines.liver.phantom import abdomen
 from pipelines.processor import Processor
+from tests.parts import Parts
+from tests.scans import small_abdomen
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -45,3 +49,29 @@ def liver():
 @pytest.fixture(scope="session")
 def willis():
     return Processor("willis")
+
+
+@pytest.fixture
+def small_series(tmp_path):
+    """Each call writes one more, in a study of its own."""
+    folders = (tmp_path / f"small{number}" for number in count())
+    return lambda **attributes: write_series(small_abdomen(), next(folders), CT | attributes)
+
+
+@pytest.fixture
+def pacs_port():
+    return free_port()
+
+
+@pytest.fixture
+def pacs(tmp_path, pacs_port):
+    with stand_in_pacs(tmp_path / "pacs", pacs_port) as stored:
+        yield stored
+
+
+@pytest.fixture
+def parts(tmp_path, pacs_port):
+    parts = Parts(tmp_path, pacs_port)
+    with parts.spool.claim():
+        parts.restart()
+        yield parts

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -15,6 +16,8 @@ import numpy as np
 import pytest
 
 from dicom_io.nifti import read_nifti
+from node.config import Peer
+from node.sender import Sender
 from node.stand_in import LOOPBACK, free_port
 
 # DCMTK comes before the environment, where pynetdicom installs a storescu of its own.
@@ -43,6 +46,11 @@ def call(*command, check=False, env=ENVIRONMENT):
     )
 
 
+def status_of(pid, key):
+    """A figure that the kernel keeps on a process. Memory is in KiB."""
+    return int(re.findall(rf"{key}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
 def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -58,7 +66,12 @@ def storescu(port, *paths, calling="PACS", called="HILUM", options=()):
 
 def dciodvfy_errors(path):
     report = call(program("dciodvfy"), path).stderr.splitlines()
-    assert {"Segmentation", "ComprehensiveSR", "Comprehensive3DSR"} & set(report), report
+    assert {
+        "Segmentation",
+        "ComprehensiveSR",
+        "Comprehensive3DSR",
+        "KeyObjectSelectionDocument",
+    } & set(report), report
     return [line for line in report if "Error" in line]
 
 
@@ -86,14 +99,21 @@ def points_by_dcmqi(seg, folder):
 class Node:
     """`hilum serve`, with one peer called PACS."""
 
-    def __init__(self, folder, pacs_port, quiet_seconds=0.5, pipelines=("liver",)):
+    def __init__(
+        self, folder, pacs_port, quiet_seconds=0.5, pipelines=("liver",), node="", peer="", route=""
+    ):
+        """`node`, `peer` and `route` are more lines for those tables."""
         self.port = free_port()
         self.data = folder / "data"
         self.config = folder / "config.toml"
+        node += "" if "min_free_gb" in node else "\nmin_free_gb = 0.1"
         self.config.write_text(
-            f"[node]\nport = {self.port}\nquiet_seconds = {quiet_seconds}\n"
-            f'[peers.pacs]\nae_title = "PACS"\nhost = "{LOOPBACK}"\nport = {pacs_port}\n'
-            + "".join(f'[[routes]]\npipeline = "{p}"\ndeliver_to = ["pacs"]\n' for p in pipelines)
+            f"[node]\nport = {self.port}\nquiet_seconds = {quiet_seconds}\n{node}\n"
+            f'[peers.pacs]\nae_title = "PACS"\nhost = "{LOOPBACK}"\nport = {pacs_port}\n{peer}\n'
+            + "".join(
+                f'[[routes]]\npipeline = "{name}"\ndeliver_to = ["pacs"]\n{route}\n'
+                for name in pipelines
+            )
         )
         self._log = folder / "node.log"
 
@@ -113,6 +133,22 @@ class Node:
         finally:
             self.process.kill()
             self.process.wait()
+
+    def send(self, paths):
+        assert self.receipts(paths) == [None] * len(paths)
+
+    def receipts(self, paths):
+        sender = Sender("PACS", Peer(ae_title="HILUM", host=LOOPBACK, port=self.port))
+        return [problem for _, problem in sender.send(paths)]
+
+    def command(self, *words):
+        """What a command prints as JSON."""
+        result = call(HILUM, *words, "--config", self.config, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def statuses(self, table):
+        return [row["status"] for row in self.rows(table)]
 
     def rows(self, table):
         with closing(sqlite3.connect(self.data / "hilum.sqlite", timeout=30)) as connection:

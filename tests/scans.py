@@ -1,5 +1,7 @@
 """Small scans with known geometry, and findings on them."""
 
+from functools import cache
+
 import numpy as np
 import SimpleITK as sitk
 from pydicom import dcmread
@@ -9,6 +11,7 @@ from dicom_io.files import find_studies
 from dicom_io.pixels import read_volume
 from dicom_io.series import read_stacks
 from dicom_io.volume import Volume
+from pipelines.liver.phantom import abdomen
 
 
 def oblique_volume(seed):
@@ -74,3 +77,16 @@ def position_in(dataset, row, column):
     between_rows, between_columns = map(float, dataset.PixelSpacing)
     origin = np.array(dataset.ImagePositionPatient, float)
     return origin + cosines[:3] * between_columns * column + cosines[3:] * between_rows * row
+
+
+def rejected_by(note):
+    return {
+        item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
+        for item in dcmread(note).ContentSequence
+    }
+
+
+@cache
+def small_abdomen():
+    """About the least that the bundled model accepts."""
+    return abdomen((36, 56, 72), (6, 4.5, 4.5))

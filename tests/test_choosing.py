@@ -14,6 +14,7 @@ from scipy import ndimage
 
 from dicom_io.acquisition import Acquisition
 from dicom_io.frames import Frame
+from dicom_io.identity import read_filing
 from dicom_io.nifti import read_nifti, write_nifti
 from dicom_io.seg import read_seg
 from dicom_io.synthetic import write_series
@@ -23,11 +24,10 @@ from node.routing import RouteFilter
 from node.stand_in import free_port, stand_in_pacs
 from pipelines.liver.choice import stated_phase
 from pipelines.liver.pipeline import analyse
-from pipelines.offers import Offer
+from pipelines.offers import Earlier, Offer
 from pipelines.willis.choice import objection
 from tests.programs import HILUM, Node, call, wait_for
 from tests.scans import all_positions, edit, oblique_volume, read, series_in
-from tests.test_node import send
 from tests.variants import reordered
 from training.liver.evaluate import dice
 
@@ -74,6 +74,11 @@ def choose(processor, folder, *many):
         ({"SeriesDescription": "LIVER 3 PHASE (AP)"}, None),
         ({"SeriesDescription": "art + portal"}, None),
         ({"SeriesDescription": "Heart, part 2"}, None),
+        ({"SeriesDescription": "Abd with IV without oral"}, None),
+        ({"SeriesDescription": "ABD/PEL W/WO"}, None),
+        ({"SeriesDescription": "Pre TACE liver, portable"}, None),
+        ({"SeriesDescription": "LIVER PRE 5.0"}, "unenhanced"),
+        ({"SeriesDescription": "Late 3 min"}, "delayed"),
         ({"ContrastBolusStartTime": "101500", "AcquisitionTime": "101610.5"}, "portal venous"),
         ({"ContrastBolusStartTime": "101500", "AcquisitionTime": "101530"}, "arterial"),
     ],
@@ -127,6 +132,44 @@ def test_two_phases_in_one_series_are_split_and_the_better_taken(
     assert outcome.summary["phase"] == "portal venous"
     used = read_seg(outcome.files["seg"], plain + portal).stack.frames
     assert [frame.header.filename for frame in used] == list(map(str, portal))
+
+
+@pytest.mark.parametrize(
+    ("worse", "better"),
+    [
+        ({"SeriesDescription": "arterial"}, {"SeriesDescription": "nativ + KM"}),
+        ({}, {"SeriesDescription": "portal"}),
+        ({"ConvolutionKernel": "B70f"}, {"ConvolutionKernel": "B30f"}),
+    ],
+)
+def test_of_two_enhanced_series_the_better_is_taken(series, liver, worse, better, tmp_path):
+    outcomes = choose(liver, tmp_path, series("worse", **worse), series("better", **better))
+    assert [outcome.status for outcome in outcomes] == ["skipped", "done"]
+    assert outcomes[1].summary["phase"] == "portal venous"
+
+
+def test_an_unlabelled_reformat_does_not_beat_its_arterial_source(series, phantom, liver, tmp_path):
+    coronal = series("coronal", reordered(phantom, (1, 0, 2)), ImageType=["DERIVED", "SECONDARY"])
+    outcomes = choose(liver, tmp_path, coronal, series("axial", SeriesDescription="arterial"))
+    assert [outcome.status for outcome in outcomes] == ["skipped", "done"]
+
+
+@pytest.mark.parametrize(("brighter_hu", "status"), [(2, "skipped"), (15, "done")])
+def test_only_a_clearly_brighter_liver_replaces_a_result(
+    series, phantom, liver, brighter_hu, status, tmp_path
+):
+    first = liver.process(series("first"), tmp_path)
+    report, _ = read_filing(first.files["sr"])
+    earlier = Earlier(merit=first.merit, fingerprint=first.fingerprint, report=report)
+    paths = series("second", Volume(phantom.voxels + brighter_hu, phantom.affine))
+    assert liver.choose([Offer(paths=paths, out=tmp_path)], earlier)[0].status == status
+
+
+def test_the_report_says_why_a_better_stack_of_its_series_was_left(series, liver, tmp_path):
+    same = {"SeriesInstanceUID": "1.2.3.4", "FrameOfReferenceUID": "1.2.3.5"}
+    whole, gapped = (series(str(n), AcquisitionNumber=n, **same) for n in (1, 2))
+    outcome = liver.process(whole + gapped[:40] + gapped[41:], tmp_path)
+    assert b"Another stack of the series was left. Slices are" in outcome.files["sr"].read_bytes()
 
 
 def test_none_of_the_thirty_scans_is_refused(shared, liver):
@@ -186,6 +229,8 @@ def test_other_mr_is_not_taken(change, reason):
         ({"attributes": {"BodyPartExamined": ["head", "abd*"], "ImageType": "PRIMARY"}}, None),
         ({"attributes": {"StationName": "CT1"}}, "when.attributes.StationName"),
         ({"calling_ae": ["CT1", "PACS"], "max_study_age_days": 3}, None),
+        ({"attributes": {"KVP": 120, "00100020": "SYN*"}}, None),
+        ({"attributes": {"00191010": "x"}}, "when.attributes.00191010"),
         ({"calling_ae": "CT1"}, "when.calling_ae"),
         ({"max_study_age_days": 2}, "when.max_study_age_days"),
         ({"min_slices": 96, "max_slices": 96, "max_thickness_mm": 3.0}, None),
@@ -194,7 +239,7 @@ def test_other_mr_is_not_taken(change, reason):
     ],
 )
 def test_a_condition_passes_or_is_named(when, reason, series):
-    stack, _ = read(series("ct", BodyPartExamined="ABDOMEN", StudyDate="20270101"))
+    stack, _ = read(series("ct", BodyPartExamined="ABDOMEN", StudyDate="20270101", KVP="120.0"))
     conditions = RouteFilter(Conditions(**when), "PACS", date(2027, 1, 4))
     said = conditions.of_frame(stack.frames[0]) or conditions.of_stack(stack)
     assert (said is None) if reason is None else (reason in said)
@@ -228,14 +273,14 @@ def test_a_node_waits_for_a_better_phase_then_replaces_and_skips(series, tmp_pat
         series(name, SeriesDescription=name) for name in ("arterial", "portal", "delayed")
     )
     with stand_in_pacs(tmp_path / "pacs", port) as stored, node.running():
-        send(node, arterial)
+        node.send(arterial)
         wait_for(lambda: "waits for a better series" in node.log or stored)
         (job,) = wait_for(node.finished_jobs)
         assert job["finished_at"] >= job["created_at"] + 8
         wait_for(lambda: len(stored) == 2)
-        send(node, portal)
+        node.send(portal)
         wait_for(lambda: len(stored) == 4)
-        send(node, late)
+        node.send(late)
         wait_for(lambda: len(node.finished_jobs()) == 3)
         assert [job["status"] for job in node.rows("jobs")] == ["done", "done", "skipped"]
     old, new = dcmread(stored[1]), dcmread(stored[3])
@@ -249,9 +294,9 @@ def test_a_node_waits_for_a_better_phase_then_replaces_and_skips(series, tmp_pat
 def test_a_better_phase_within_the_wait_gives_the_only_result(series, tmp_path):
     port = free_port()
     with stand_in_pacs(tmp_path / "pacs", port) as stored, Node(tmp_path, port).running() as node:
-        send(node, series("arterial", SeriesDescription="arterial"))
+        node.send(series("arterial", SeriesDescription="arterial"))
         wait_for(lambda: "waits for a better series" in node.log)
-        send(node, series("portal"))
+        node.send(series("portal"))
         wait_for(lambda: len(stored) == 2)
         assert [job["status"] for job in node.rows("jobs")] == ["skipped", "done"]
     assert "PredecessorDocumentsSequence" not in dcmread(stored[1])

@@ -1,9 +1,8 @@
 """Intake, jobs and the outbox on a real database, driven step by step."""
 
-import os
 import random
 import sqlite3
-import threading
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -11,76 +10,20 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import select
+from pydicom import dcmread
 
-from dicom_io.errors import HilumError
-from node.config import Route
+from dicom_io.errors import HilumError, Refusal
 from node.database import open_database
-from node.intake import Instance, Intake
-from node.jobs import Jobs
 from node.outbox import retry_delay_seconds
 from node.records import Delivery, Job, Record
-from node.spool import Spool
 from pipelines.outcome import Outcome, Status
-
-CONNECTION = "a connection"
-
-
-class ListingWorker:
-    """Its result is the content of the files that it was given."""
-
-    def __init__(self):
-        self.meanwhile = lambda: None
-
-    def choose(self, route, offers, earlier):
-        contents = [b" ".join(sorted(path.read_bytes() for path in o.paths)) for o in offers]
-        if failure := self.meanwhile():
-            return [failure] * len(offers)
-        for offer, content in zip(offers, contents, strict=True):
-            offer.out.mkdir(exist_ok=True)
-            (offer.out / "seg").write_bytes(content)
-        return [Outcome(status=Status.DONE, files={"seg": offer.out / "seg"}) for offer in offers]
-
-
-class Parts:
-    def __init__(self, spool):
-        self.spool, self.worker = spool, ListingWorker()
-        self.database = open_database(spool.database)
-        self.restart()
-
-    def restart(self, **more):
-        routes = {"liver": Route(pipeline="liver", deliver_to=["pacs"])} | more
-        self.intake = Intake(self.database, self.spool, routes, quiet_seconds=0)
-        self.jobs = Jobs(self.database, self.spool, routes, self.worker, threading.Event())
-
-    def send(self, series, instance, content):
-        self.intake.accept(
-            Instance(
-                study_uid="1", series_uid=series, instance_uid=instance, sender="A", content=content
-            ),
-            CONNECTION,
-        )
-
-    def settle(self):
-        self.intake.hang_up(CONNECTION)
-        self.intake.queue_quiet_studies()
-        while self.jobs.run_next():
-            pass
-
-    def all(self, table):
-        with self.database.begin() as session:
-            return session.scalars(select(table).order_by(table.id)).all()
-
-
-@pytest.fixture
-def parts(tmp_path):
-    spool = Spool(tmp_path / "data")
-    with spool.claim():
-        yield Parts(spool)
+from tests.parts import CONNECTION
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_whatever_the_order_of_events_each_series_ends_with_a_result_of_all_its_slices(parts, seed):
+def test_whatever_the_order_of_events_each_series_ends_with_a_result_of_all_its_slices(
+    parts, seed, monkeypatch
+):
     rng, sent = random.Random(seed), {}
 
     def send():
@@ -100,17 +43,19 @@ def test_whatever_the_order_of_events_each_series_ends_with_a_result_of_all_its_
     for _ in range(60):
         rng.choice(events)()
     parts.worker.meanwhile = lambda: None
+    parts.restart()
+    monkeypatch.setattr("node.arrivals.BROKEN_CONNECTION_SECONDS", 0)
     parts.settle()
 
     jobs = parts.all(Job)
     done = [job for job in jobs if job.status == "done"]
     assert {job.status for job in jobs} <= {"done", "skipped"}
     assert len({(job.series_id, job.revision) for job in done}) == len(done)
-    assert [delivery.job_id for delivery in parts.all(Delivery)] == [job.id for job in done]
+    assert [delivery.job_id for delivery in parts.all(Delivery)[::2]] == [job.id for job in done]
     for series, instances in sent.items():
         last = [job for job in done if job.series.series_instance_uid == series][-1]
-        result = (parts.spool.results_of(last.id) / "seg").read_bytes()
-        assert result.split() == sorted(instances.values())
+        result = dcmread(parts.spool.results_of(last.id) / "sr").ImageComments
+        assert result.encode().split() == sorted(instances.values())
 
 
 def test_no_job_is_made_while_the_sender_is_still_connected(parts):
@@ -151,7 +96,7 @@ def test_a_job_fails_after_three_tries_and_sending_again_tries_anew(parts):
 
 
 def test_a_route_of_higher_priority_goes_first_and_all_means_a_job_at_a_time(parts):
-    parts.restart(urgent=Route(pipeline="liver", deliver_to=["pacs"], priority=1, series="all"))
+    parts.restart({"name": "urgent", "priority": 1, "series": "all"})
     parts.send("a", "1", b"x")
     parts.send("b", "1", b"x")
     parts.intake.hang_up(CONNECTION)
@@ -162,12 +107,72 @@ def test_a_route_of_higher_priority_goes_first_and_all_means_a_job_at_a_time(par
     assert done == [["urgent"], ["urgent"] * 2, ["liver", "urgent"] * 2]
 
 
-def test_the_file_and_its_folder_entry_are_synced_before_the_answer(parts, monkeypatch):
-    synced = []
-    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+def test_after_a_crash_only_a_sender_that_was_cut_off_is_waited_for(parts):
+    parts.send("a", "1", b"x", study="whole")
+    parts.intake.hang_up(CONNECTION)
+    parts.send("b", "1", b"x", study="cut off")
+    parts.restart()
+    parts.settle()
+    assert [job.series.study_instance_uid for job in parts.all(Job)] == ["whole"]
+
+
+def test_below_the_floor_a_slice_is_turned_away_and_its_study_waits_for_it(parts):
     parts.send("a", "1", b"x")
-    (path,) = parts.spool.files_of("a")
-    assert synced == [part.stat().st_ino for part in (path.parents[1], path, path.parent)]
+    parts.spool.free_bytes = 99
+    with pytest.raises(OSError, match="min_free_gb"):
+        parts.send("a", "2", b"y")
+    parts.spool.free_bytes = 1000
+    parts.send("a", "3", b"z")
+    parts.settle()
+    assert not parts.all(Job)
+    parts.send("a", "2", b"y")
+    parts.settle()
+    assert [job.status for job in parts.all(Job)] == ["done"]
+
+
+def test_a_full_disk_fails_no_job(parts):
+    def fill():
+        parts.spool.free_bytes = 0
+        return Outcome(status=Status.FAILED, reason="No space left on device")
+
+    parts.worker.meanwhile = fill
+    parts.send("a", "1", b"x")
+    for _ in range(5):
+        parts.spool.free_bytes = 1000
+        parts.settle()
+    assert [(job.status, job.failures) for job in parts.all(Job)] == [("queued", 0)]
+
+
+@pytest.mark.parametrize(("crashes", "status"), [(9, "done"), (10, "failed")])
+def test_only_a_job_that_keeps_killing_the_node_fails(parts, crashes, status):
+    parts.worker.meanwhile = sys.exit
+    parts.send("a", "1", b"x")
+    for _ in range(crashes):
+        with pytest.raises(SystemExit):
+            parts.settle()
+        parts.restart()
+    parts.worker.meanwhile = lambda: None
+    parts.settle()
+    assert [job.status for job in parts.all(Job)] == [status]
+
+
+def test_a_job_cancelled_as_it_runs_sends_nothing_until_it_is_retried(parts):
+    parts.worker.meanwhile = lambda: parts.administrator.cancel(1) and None
+    parts.send("a", "1", b"x")
+    parts.settle()
+    assert not parts.all(Delivery) and not parts.spool.results_of(1).exists()
+    parts.worker.meanwhile = lambda: None
+    assert parts.administrator.retry(1) == 2
+    parts.settle()
+    assert [job.status for job in parts.all(Job)] == ["cancelled", "done"]
+
+
+def test_a_series_takes_one_slice_more_than_the_reader_and_no_others(parts, monkeypatch):
+    monkeypatch.setattr("dicom_io.series.MOST_SLICES", 2)
+    for instance in "1231":
+        parts.send("a", instance, b"x")
+    with pytest.raises(Refusal, match="over 2 slices"):
+        parts.send("a", "4", b"x")
 
 
 def test_a_uid_never_becomes_a_path(parts):
@@ -177,7 +182,7 @@ def test_a_uid_never_becomes_a_path(parts):
 
 
 def test_the_wait_between_deliveries_doubles_up_to_a_minute():
-    assert [retry_delay_seconds(n) for n in (1, 2, 3, 7, 100_000)] == [1, 2, 4, 60, 60]
+    assert [retry_delay_seconds(n, 60) for n in (1, 2, 3, 7, 100_000)] == [1, 2, 4, 60, 60]
 
 
 def test_the_migrations_build_the_tables_that_the_code_declares(parts):

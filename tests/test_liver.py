@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -158,6 +160,14 @@ def test_cuda_agrees_with_the_cpu(phantom):
         for device in ("cpu", "cuda")
     )
     assert min(dice(cpu == n, cuda == n) for n in range(1, 9)) > 0.99
+
+
+def test_a_device_that_fails_leaves_the_work_to_the_cpu(phantom_files, liver, tmp_path, caplog):
+    """torch's meta device holds no data, and so raises as a full GPU does."""
+    failing = Processor("liver")
+    failing.model = replace(failing.model, device=torch.device("meta"))
+    outcome, usual = (each.process(phantom_files, tmp_path) for each in (failing, liver))
+    assert outcome.summary == usual.summary and "runs on the CPU" in caplog.text
 
 
 def test_no_vendor_sample_gets_a_result_or_fails(real_dicom, liver, tmp_path):

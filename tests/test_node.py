@@ -1,15 +1,19 @@
 """`hilum serve` as a process, over real sockets."""
 
 import os
+import re
 import signal
 import socket
+import sqlite3
+import subprocess
+import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pydicom import dcmread
-from pydicom.uid import ComprehensiveSRStorage, ImplicitVRLittleEndian
-from pynetdicom import AE, evt
+from pynetdicom import AE
 from pynetdicom.sop_class import Verification
 
 from dicom_io.nifti import read_nifti
@@ -29,12 +33,7 @@ from tests.programs import (
     storescu,
     wait_for,
 )
-from tests.scans import edit, read, series_in, value_at
-
-
-def send(node, paths):
-    receipts = Sender("PACS", Peer(ae_title="HILUM", host=LOOPBACK, port=node.port)).send(paths)
-    assert [problem for _, problem in receipts] == [None] * len(paths)
+from tests.scans import edit, read, rejected_by, series_in, value_at
 
 
 def is_running(pid):
@@ -46,17 +45,6 @@ def is_running(pid):
 def idle_node(tmp_path_factory):
     with Node(tmp_path_factory.mktemp("node"), free_port()).running() as node:
         yield node
-
-
-@pytest.fixture
-def pacs_port():
-    return free_port()
-
-
-@pytest.fixture
-def pacs(tmp_path, pacs_port):
-    with stand_in_pacs(tmp_path / "pacs", pacs_port) as stored:
-        yield stored
 
 
 @pytest.mark.parametrize(
@@ -125,7 +113,7 @@ def test_the_real_tof_goes_from_storescu_into_orthanc(shared, tmp_path):
     ):
         assert storescu(node.port, tmp_path / "tof").returncode == 0
         wait_for(lambda: [d["status"] for d in node.rows("deliveries")] == ["stored"] * 2)
-        assert [job["status"] for job in node.rows("jobs")] == ["skipped", "done"]
+        assert node.statuses("jobs") == ["skipped", "done"]
         (study,) = orthanc.json("/studies")
         listed = orthanc.json(f"/studies/{study}/series")
         assert sorted(entry["MainDicomTags"]["Modality"] for entry in listed) == ["SEG", "SR"]
@@ -135,15 +123,15 @@ def test_a_gap_is_refused_and_the_late_slice_brings_one_result(
     phantom_files, pacs, pacs_port, tmp_path
 ):
     with Node(tmp_path, pacs_port).running() as node:
-        send(node, phantom_files[:50] + phantom_files[51:])
+        node.send(phantom_files[:50] + phantom_files[51:])
         (refused,) = wait_for(node.finished_jobs)
         assert refused["status"] == "refused" and "Slices are missing" in refused["reason"]
-        send(node, phantom_files[50:51])
+        node.send(phantom_files[50:51])
         wait_for(lambda: len(pacs) == 2)
-        send(node, [*phantom_files, *pacs])
+        node.send([*phantom_files, *pacs])
         wait_for(lambda: "came again unchanged" in node.log)
         assert [job["status"] for job in node.rows("jobs")] == ["refused", "done"]
-        assert node.log.count("Dropping objects") == 2
+        assert len(node.rows("series")) == 1
         assert len(list(node.data.glob("received/*/*"))) == len(phantom_files)
     assert [dcmread(path).Modality for path in pacs] == ["SEG", "SR"]
 
@@ -152,7 +140,7 @@ def test_what_was_acknowledged_survives_a_kill_and_an_outage(phantom_files, pacs
     node = Node(tmp_path, pacs_port, quiet_seconds=2)
     with node.running():
         worker = node.worker_pid()
-        send(node, phantom_files)
+        node.send(phantom_files)
     wait_for(lambda: not is_running(worker))
     with node.running():
         wait_for(lambda: [d["failures"] > 0 for d in node.rows("deliveries")] == [True, True])
@@ -165,7 +153,7 @@ def test_what_was_acknowledged_survives_a_kill_and_an_outage(phantom_files, pacs
 def test_a_worker_that_dies_in_a_job_is_replaced(phantom_files, pacs, pacs_port, tmp_path):
     with Node(tmp_path, pacs_port).running() as node:
         os.kill(node.worker_pid(), signal.SIGSTOP)
-        send(node, phantom_files)
+        node.send(phantom_files)
         wait_for(lambda: [job["status"] for job in node.rows("jobs")] == ["running"])
         os.kill(node.worker_pid(), signal.SIGKILL)
         wait_for(lambda: len(pacs) == 2)
@@ -177,7 +165,7 @@ def test_sigterm_stops_a_busy_node_and_its_job_resumes(phantom_files, pacs, pacs
         stalled.sendall(b"\x01\x00\x00\x00\x01\x00")
         worker = node.worker_pid()
         os.kill(worker, signal.SIGSTOP)
-        send(node, phantom_files)
+        node.send(phantom_files)
         wait_for(lambda: [job["status"] for job in node.rows("jobs")] == ["running"])
         os.killpg(node.process.pid, signal.SIGTERM)
         assert node.process.wait(15) == 0
@@ -190,22 +178,88 @@ def test_sigterm_stops_a_busy_node_and_its_job_resumes(phantom_files, pacs, pacs
 
 def test_an_object_without_a_series_is_rejected(idle_node, phantom_files):
     edit(phantom_files[:1], SeriesInstanceUID=None)
-    node = Peer(ae_title="HILUM", host=LOOPBACK, port=idle_node.port)
-    ((_, problem),) = Sender("PACS", node).send(phantom_files[:1])
-    assert "0xC000" in problem
+    assert "0xC000" in idle_node.receipts(phantom_files[:1])[0].reason
 
 
-def test_a_peer_that_takes_no_seg_still_gets_the_report(phantom_files, liver, pacs_port, tmp_path):
-    files = liver.process(phantom_files, tmp_path).files
-    ae = AE("PACS")
-    ae.add_supported_context(ComprehensiveSRStorage, ImplicitVRLittleEndian)
-    coerced = [(evt.EVT_C_STORE, lambda _: 0xB000)]
-    ae.start_server((LOOPBACK, pacs_port), block=False, evt_handlers=coerced)
-    try:
-        sender = Sender("HILUM", Peer(ae_title="PACS", host=LOOPBACK, port=pacs_port))
-        receipts = dict(sender.send([tmp_path / "lost.dcm", *files.values()]))
-    finally:
-        ae.shutdown()
-    assert "missing or damaged" in receipts[tmp_path / "lost.dcm"]
-    assert receipts[files["seg"]] == "The peer does not take Segmentation Storage."
-    assert receipts[files["sr"]] is None
+def test_an_object_of_a_private_class_is_accepted_and_dropped(idle_node, small_series):
+    paths = small_series(AccessionNumber="PRIVATE")[:1]
+    image = dcmread(paths[0])
+    image.SOPClassUID = "1.3.12.2.1107.5.9.1"
+    del image.PixelData, image.Rows, image.Columns
+    image.save_as(paths[0], enforce_file_format=True)
+    idle_node.send(paths)
+    (job,) = wait_for(lambda: idle_node.command("jobs", "--accession", "PRIVATE"))
+    assert job["status"] == "skipped" and "no image" in job["reason"]
+
+
+def test_the_row_the_file_and_its_entry_reach_the_disk_before_the_answer(
+    idle_node, small_series, tmp_path
+):
+    trace, paths = tmp_path / "trace", small_series()
+    calls = "trace=fsync,fdatasync,rename,renameat,renameat2,sendto"
+    command = [program("strace"), "-fy", "-e", calls, "-o", trace, "-p", str(idle_node.process.pid)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as strace:
+        if b"attached" not in strace.stderr.readline():
+            pytest.skip("this system allows no tracing")
+        idle_node.send(paths[:1])
+        strace.terminate()
+    row, folder = r"sync\(.*sqlite-wal>", r"fsync\(.*/received>"
+    file, entry = r"fsync\(.*/partial/", r"fsync\(.*/received/\w+>"
+    steps = {"row": row, "folder": folder, "file": file, "rename": "rename", "entry": entry}
+    steps["answer"] = r'sendto\(.*>, "\\4\\0'
+    lines = trace.read_text().splitlines()
+    seen = [step for line in lines for step, text in steps.items() if re.search(text, line)]
+    assert list(dict.fromkeys(seen)) == list(steps)
+
+
+def test_the_data_folder_is_private(idle_node, small_series):
+    idle_node.send(small_series()[:1])
+    modes = {path.stat().st_mode & 0o77 for path in (idle_node.data, *idle_node.data.rglob("*"))}
+    assert modes == {0}
+
+
+def test_slow_senders_get_one_result_each(small_series, pacs, pacs_port, tmp_path):
+    slow, piecemeal = small_series(), small_series()
+    with Node(tmp_path, pacs_port, quiet_seconds=2).running() as node:
+        sender = Sender("PACS", Peer(ae_title="HILUM", host=LOOPBACK, port=node.port))
+        receipts = sender.send(slow)
+        for _ in slow[:-1]:
+            next(receipts)
+        for path in piecemeal:
+            node.send([path])
+        wait_for(lambda: len(pacs) == 2)
+        assert len(node.rows("jobs")) == 1
+        assert list(receipts) == [(slow[-1], None)]
+        wait_for(lambda: len(pacs) == 4)
+        assert node.statuses("jobs") == ["done", "done"]
+
+
+def test_a_hung_worker_is_replaced_and_dies_with_its_node(small_series, pacs, pacs_port, tmp_path):
+    with Node(tmp_path, pacs_port, node="job_seconds = 8").running() as node:
+        os.kill(node.worker_pid(), signal.SIGSTOP)
+        node.send(small_series())
+        wait_for(lambda: len(pacs) == 2)
+        assert "The worker gave no answer in 8 s." in node.log
+        os.kill(worker := node.worker_pid(), signal.SIGSTOP)
+    wait_for(lambda: not is_running(worker), 10)
+
+
+def test_a_data_folder_of_the_first_schema_opens_whole(pacs, pacs_port, tmp_path):
+    """Its node was killed with a series in each of the states that the accession numbers name."""
+    with tarfile.open(Path(__file__).with_name("first_data_folder.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    node = Node(tmp_path, pacs_port, node="keep_days = 36500", peer="rejection_notes = true")
+    with closing(sqlite3.connect(node.data / "hilum.sqlite")) as connection, connection:
+        connection.execute("UPDATE deliveries SET due_at = 0")  # whatever this machine's clock says
+    files = {path: path.read_bytes() for path in node.data.rglob("*.dcm")}
+    with node.running():
+        wait_for(lambda: node.statuses("deliveries") == ["stored"] * 8)
+        assert {job["accession_number"]: job["status"] for job in node.command("jobs")} == (
+            dict.fromkeys(["STORED", "OWED", "RUNNING", "ARRIVING"], "done")
+            | {"REFUSED": "refused"}
+        )
+        node.command("jobs", "withdraw", "1")
+        wait_for(lambda: len(pacs) == 7)
+    old = {dcmread(path).SOPInstanceUID for path in node.data.glob("results/1/s*.dcm")}
+    assert rejected_by(pacs[-1]) == old
+    assert files == {path: path.read_bytes() for path in files}

@@ -1,5 +1,8 @@
 """However a scan is written, it gives the same result. Real scans, where they are at hand."""
 
+from dataclasses import replace
+from zlib import crc32
+
 import numpy as np
 import pytest
 from pydicom import dcmread
@@ -8,6 +11,7 @@ from dicom_io.nifti import read_nifti
 from dicom_io.seg import read_seg
 from dicom_io.synthetic import CT, TOF, write_series
 from dicom_io.volume import Volume
+from pipelines.processor import Processor
 from pipelines.willis.phantom import head
 from tests.conftest import SHARED
 from tests.programs import dciodvfy_errors
@@ -16,6 +20,31 @@ from tests.variants import VARIANTS
 from training.liver.evaluate import dice
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def remembering(name):
+    """Most variants are read as the very same voxels, which the model need not see again."""
+    processor, findings = Processor(name), {}
+    analyse = processor.pipeline.analyse
+
+    def analyse_once(scan, model, acquisition):
+        key = (crc32(scan.voxels), scan.affine.tobytes(), scan.acquired_mm, acquisition)
+        if key not in findings:
+            findings[key] = analyse(scan, model, acquisition)
+        return findings[key]
+
+    processor.pipeline = replace(processor.pipeline, analyse=analyse_once)
+    return processor
+
+
+@pytest.fixture(scope="module")
+def liver():
+    return remembering("liver")
+
+
+@pytest.fixture(scope="module")
+def willis():
+    return remembering("willis")
 
 
 def run(processor, folder):
@@ -59,7 +88,7 @@ def test_the_segments_are_the_same(name, ct, liver, tmp_path):
     paths, outcome = run(liver, tmp_path)
     found = labels_on(clean.grid, read_seg(outcome.files["seg"], paths).labels)
     scores = [dice(found == n, clean.voxels == n) for n in range(1, 9)]
-    if name in ("oblique", "tilted_gantry") and 0.94 <= np.mean(scores) < 0.97:
+    if name in ("oblique", "tilted_gantry") and 0.95 <= np.mean(scores) < 0.97:
         pytest.xfail(f"Dice is {np.mean(scores):.3f}: see docs/reading.md")
     assert np.mean(scores) >= 0.97, np.round(scores, 3)
 

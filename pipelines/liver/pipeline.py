@@ -10,7 +10,7 @@ from dicom_io.synthetic import write_series
 from dicom_io.volume import Volume
 from pipelines.catalogue import Pipeline
 from pipelines.liver import checks
-from pipelines.liver.choice import Phase, merit, stated_phase
+from pipelines.liver.choice import Phase, believed_phase, merit
 from pipelines.liver.enhancement import phase_of
 from pipelines.liver.network import build_network
 from pipelines.liver.phantom import abdomen
@@ -30,8 +30,7 @@ def analyse(scan: Volume, model: Model[UNet], acquisition: Acquisition = UNSTATE
         raise Refusal(checks.NO_LIVER)
     cuts = checks.check_whole(probabilities, labels, scan)
     seen, liver_hu = phase_of(scan, labels)
-    # A description is believed, unless it promises contrast that plainly is not there.
-    stated = stated_phase(acquisition) if seen is not Phase.UNENHANCED else None
+    stated = believed_phase(acquisition, seen)
     phase = stated or seen
     step_mm = acquisition.step_mm or float(scan.grid.spacing_mm[0])
     findings = describe(
@@ -41,7 +40,7 @@ def analyse(scan: Volume, model: Model[UNet], acquisition: Acquisition = UNSTATE
     checks.check_plausible(probabilities, volumes_ml)
     return replace(
         findings,
-        merit=merit(acquisition, phase, not cuts, liver_hu),
+        merit=merit(acquisition, seen, not cuts, liver_hu),
         provisional=phase in (Phase.UNENHANCED, Phase.ARTERIAL),
     )
 

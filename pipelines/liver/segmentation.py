@@ -24,9 +24,8 @@ def segment_probabilities(volume: Volume, model: Model[UNet]) -> Field:
     """Background and segments I to VIII, round the liver, at the model's spacing."""
     low, high = model.manifest.window
     image = condense(volume, (low, high), model.manifest.spacing_mm, model.device)
-    grid = covering_grid(
-        _find_liver(image, model), model.manifest.spacing_mm, model.network, MARGIN_MM
-    )
+    corners_mm, centre_mm = _find_liver(image, model)
+    grid = covering_grid(corners_mm, model.manifest.spacing_mm, model.network, MARGIN_MM, centre_mm)
     lps_mm = positions(grid, model.device)
     looks = []
     for offset in LOOK_OFFSETS_VOXELS:
@@ -53,17 +52,20 @@ def clean_scores(probabilities: Field) -> Field:
     return Field(torch.cat([1 - liver[None], segments]), probabilities.affine)
 
 
-def _find_liver(image: Field, model: Model[UNet]) -> Array:
-    """The corners of the box round the largest thing that looks like liver."""
+def _find_liver(image: Field, model: Model[UNet]) -> tuple[Array, Array]:
+    """The largest thing that looks like liver: the corners of the box round it, and its centre."""
     body = (image.values[0] > 0.2).cpu().numpy()
     if not body.any():
         raise Refusal(NO_LIVER)
     corners_mm = image.grid.crop(bounding_box(body)).corners_mm
-    grid = covering_grid(corners_mm, model.manifest.spacing_mm, model.network, 0)
+    grid = covering_grid(
+        corners_mm, model.manifest.spacing_mm, model.network, 0, corners_mm.min(axis=0)
+    )
     liver = (foreground(grid, image, model.network).values[0] > 0).cpu().numpy()
     if not liver.any():
         raise Refusal(NO_LIVER)
-    return grid.crop(bounding_box(_largest_piece(liver))).corners_mm
+    organ = _largest_piece(liver)
+    return grid.crop(bounding_box(organ)).corners_mm, grid.to_lps(np.argwhere(organ).mean(axis=0))
 
 
 def _largest_piece(mask: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dicom_io.volume import Array, Grid
@@ -12,17 +13,20 @@ from pipelines.runtime.unet import UNet
 RUN_SLICES, OVERLAP_SLICES = 112, 16
 
 
-def covering_grid(corners_mm: Array, spacing_mm: float, network: UNet, margin_mm: float) -> Grid:
+def covering_grid(
+    corners_mm: Array, spacing_mm: float, network: UNet, margin_mm: float, anchor_mm: ArrayLike = 0
+) -> Grid:
     """An axial grid that the network can take, and that covers the corners.
 
     A network with strides answers a little differently when its grid shifts. So the grid is a part
-    of one lattice that is fixed in the patient, however the scan was sliced.
+    of one lattice through `anchor_mm`, however the scan was sliced.
     """
-    cell_mm = spacing_mm * network.stride
-    low = np.floor((corners_mm.min(axis=0) - margin_mm) / cell_mm)
-    high = np.ceil((corners_mm.max(axis=0) + margin_mm) / cell_mm)
+    cell_mm, offsets_mm = spacing_mm * network.stride, corners_mm - np.asarray(anchor_mm)
+    low = np.floor((offsets_mm.min(axis=0) - margin_mm) / cell_mm)
+    high = np.ceil((offsets_mm.max(axis=0) + margin_mm) / cell_mm)
     shape = (high - low)[::-1].astype(int) * network.stride
-    return Grid.axial((low + high) / 2 * cell_mm, tuple(shape.tolist()), spacing_mm)
+    centre_mm = np.add(anchor_mm, (low + high) / 2 * cell_mm)
+    return Grid.axial(centre_mm, tuple(shape.tolist()), spacing_mm)
 
 
 def logits_on(grid: Grid, image: Field, network: UNet) -> Tensor:

@@ -30,7 +30,6 @@ OFF_CENTRE_MM = 15
 
 
 def examine(scan: Volume, model: Model[RingNetworks]) -> tuple[Arteries, Evidence]:
-    _check_grid(scan.grid)
     arteries = find_arteries(scan, model)
     evidence = _evidence(arteries, model.network)
     # Wide vessels in the neck can draw the first look away. The names then say where the ring is.
@@ -43,6 +42,7 @@ def examine(scan: Volume, model: Model[RingNetworks]) -> tuple[Arteries, Evidenc
 def analyse(
     scan: Volume, model: Model[RingNetworks], acquisition: Acquisition = UNSTATED
 ) -> Findings:
+    _check_grid(scan.grid, acquisition.step_mm)
     arteries, evidence = examine(scan, model)
     ring = read_ring(scan, arteries.fine.grid, evidence, model.network)
     # In a scan without flow, the network outlines scraps of gyri and fat. None of them runs on.
@@ -65,10 +65,10 @@ def _evidence(arteries: Arteries, networks: RingNetworks) -> Evidence:
     return gather_evidence(graph, arteries.image, networks)
 
 
-def _check_grid(grid: Grid) -> None:
-    if grid.spacing_mm.max() > MAX_STEP_MM:
+def _check_grid(grid: Grid, step_mm: float) -> None:
+    if (apart_mm := max(*grid.spacing_mm, step_mm)) > MAX_STEP_MM:
         raise Refusal(
-            f"The voxels are {grid.spacing_mm.max():.3g} mm apart. "
+            f"The voxels are {apart_mm:.3g} mm apart. "
             f"Send TOF source images of {MAX_STEP_MM:g} mm or finer."
         )
     if (extent_mm := np.ptp(grid.corners_mm, axis=0).max()) > MAX_EXTENT_MM:

@@ -1,0 +1,65 @@
+"""What becomes of a job, once the worker has answered."""
+
+import logging
+import shutil
+import time
+
+from sqlalchemy.orm import Session
+
+from dicom_io.identity import read_filing
+from node.config import Route
+from node.records import AuditEntry, Delivery, DeliveryState, Job, JobState
+from node.spool import Spool
+from node.withdrawal import cancel_unsent
+from pipelines.outcome import Outcome, Status
+
+logger = logging.getLogger(__name__)
+
+MAX_FAILURES = 3
+
+
+def finish(
+    session: Session, job: Job, outcome: Outcome, replaced: Job | None, route: Route, spool: Spool
+) -> None:
+    job.reason, job.stage_seconds = outcome.reason, outcome.stage_seconds
+    job.failures += outcome.status is Status.FAILED
+    if outcome.provisional and time.time() < job.created_at + route.wait_seconds:
+        job.status, job.due_at = JobState.QUEUED, job.created_at + route.wait_seconds
+        job.reason = "It waits for a better series of its study."
+    elif outcome.status is Status.FAILED and job.failures < MAX_FAILURES:
+        job.status = JobState.QUEUED
+    else:
+        job.status, job.finished_at = outcome.status, time.time()
+    if job.status is Status.DONE:
+        _keep_result(session, job, outcome, route, spool)
+        if replaced and replaced.status == Status.DONE:
+            replaced.reason = f"The result of job {job.id} replaces this one."
+            cancel_unsent(replaced, replaced.reason)
+            session.add(AuditEntry.on(replaced, "replaced", f"by job {job.id}"))
+    else:
+        shutil.rmtree(spool.results_of(job.id), ignore_errors=True)
+    if job.status in (Status.REFUSED, Status.FAILED):
+        session.add(AuditEntry.on(job, job.status, job.reason or ""))
+    detail = job.reason or f"It took {sum(job.stage_seconds.values()):.1f} s."
+    level = logging.WARNING if job.failures or job.status is Status.REFUSED else logging.INFO
+    uid = job.series.series_instance_uid
+    logger.log(level, "Job %d, %s on series %r: %s. %s", job.id, job.route, uid, job.status, detail)
+
+
+def _keep_result(session: Session, job: Job, outcome: Outcome, route: Route, spool: Spool) -> None:
+    job.model, job.merit, job.fingerprint = outcome.model, outcome.merit, outcome.fingerprint
+    for kind, path in outcome.files.items():
+        reference, job.filing = read_filing(path)
+        if kind == "sr":
+            job.report = reference._asdict()
+        job.deliveries.extend(
+            Delivery(
+                peer=peer,
+                kind=kind,
+                path=str(path.relative_to(spool.root)),
+                uids=reference._asdict(),
+                status=DeliveryState.HELD if route.hold else DeliveryState.PENDING,
+            )
+            for peer in dict.fromkeys(route.deliver_to)
+        )
+    session.add(AuditEntry.on(job, "ran", f"{job.model}, weights {outcome.weights_sha256[:16]}"))

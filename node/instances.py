@@ -1,0 +1,70 @@
+"""A received object, looked over before anything is kept."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydicom.uid import UID
+
+from dicom_io.errors import Refusal
+from dicom_io.findings import MANUFACTURER
+from dicom_io.frames import Frame
+from dicom_io.identity import identity_of
+from dicom_io.limits import check_decoded_size, read_bounded_header
+from node.config import Route
+from node.routing import why_unwanted
+
+LONGEST_IDENTIFIER = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instance:
+    study_uid: str
+    series_uid: str
+    instance_uid: str
+    sender: str
+    content: bytes  # a whole DICOM file
+    address: str = ""
+    patient_id: str = ""
+    accession_number: str = ""
+    identity: str = ""
+    unwanted: str | None = None  # why no route takes it
+    is_our_result: bool = False
+
+
+def look_over(
+    preamble: bytes,
+    encoded: bytes,
+    syntax: UID,
+    sender: str,
+    address: str,
+    routes: Mapping[str, Route],
+    most_bytes: int,
+) -> Instance:
+    """`preamble` is all of the file that comes before its data set. Raises `Refusal`."""
+    try:
+        header = read_bounded_header(encoded, syntax, most_bytes)
+        text, unwanted = Frame(header).text, why_unwanted(header, sender, routes)
+        is_our_result = text("Manufacturer") == MANUFACTURER and bool(unwanted)
+        if not unwanted:
+            check_decoded_size(header)
+        instance = Instance(
+            study_uid=text("StudyInstanceUID"),
+            series_uid=text("SeriesInstanceUID"),
+            instance_uid=text("SOPInstanceUID"),
+            sender=sender,
+            address=address,
+            content=b"" if unwanted else preamble + encoded,
+            patient_id=text("PatientID")[:LONGEST_IDENTIFIER],
+            accession_number=text("AccessionNumber")[:LONGEST_IDENTIFIER],
+            identity=identity_of(header),
+            unwanted=unwanted,
+            is_our_result=is_our_result,
+        )
+    except Refusal:
+        raise
+    except Exception as error:  # pydicom raises a dozen kinds on a broken object
+        raise Refusal("It is damaged.") from error
+    uids = (instance.series_uid, instance.instance_uid, instance.study_uid)
+    if not all(uids[:2]) or max(map(len, uids)) > LONGEST_IDENTIFIER:
+        raise Refusal("Its series or instance UID is missing, or a UID is too long.")
+    return instance
