@@ -97,7 +97,9 @@ def test_the_segments_are_the_same(name, ct, liver, tmp_path):
 def test_the_bifurcations_are_the_same(name, tof, willis, tmp_path):
     scan, clean = tof
     VARIANTS[name](scan, tmp_path, TOF)
-    found = run(willis, tmp_path)[1].summary["bifurcations"]
+    summary = run(willis, tmp_path)[1].summary
+    found = summary["bifurcations"]
+    assert summary["warnings"] == []
     # The real scan's right ophthalmic artery is a stub, just too short to count until resampled.
     assert set(found) - {"ICA_OA_R"} == set(clean) - {"ICA_OA_R"}
     moved_mm = {

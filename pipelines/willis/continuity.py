@@ -12,7 +12,7 @@ from pipelines.willis.graph import GAP, RADIUS, Edge, length_mm
 
 BELONGS = 0.4  # the probability at which an edge counts as part of a set of arteries
 # An edge this short lies within a junction, whatever it was called. Turbulence can split the
-# skeleton of a carotid into longer strands.
+# skeleton of a carotid into longer strands, and so can a twig that runs beside any wide artery.
 STUB_MM, STRAND_MM = 2.5, 10
 STUMP_MM = 12
 AT_EDGE_MM = 5.0  # beyond its radius: a vessel fades, and its skeleton stops, short of the edge
@@ -51,6 +51,10 @@ class Continuity:
         short_mm = STRAND_MM if kind_of(artery) == "ICA" else STUB_MM
         unbroken = [edge for edge in graph.edges if not has_gap(graph, edge)]
         stubs = [edge for edge in unbroken if self._length_mm(edge) < short_mm]
+        if artery in MAIN_ARTERIES:
+            least_mm = COMPARABLE * self.calibre_mm(artery)
+            short = (edge for edge in unbroken if self._length_mm(edge) < STRAND_MM)
+            stubs += [edge for edge in short if self._radius_mm(edge) > least_mm > 0]
         route = graph.edge_subgraph(self._among(unbroken, artery, *known, *further) + stubs)
         for nodes in nx.connected_components(route):
             edges = list(route.edges(nodes, keys=True))
