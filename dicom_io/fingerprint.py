@@ -1,7 +1,7 @@
 """What a result was made from, in eight bytes a slice, so that it can outlive the images.
 
-It covers the patient, the study, the geometry and the decoded pixels. So a copy in another transfer
-syntax, or with an archive's own attributes added, is the same, and a corrected one is not.
+It covers the geometry and the decoded pixels. So a copy in another transfer syntax, or with an
+archive's own attributes added, is the same, and a corrected one is not.
 """
 
 import struct
@@ -15,7 +15,7 @@ import numpy as np
 from dicom_io.errors import Refusal
 from dicom_io.files import read_header
 from dicom_io.frames import Frame, frames_of
-from dicom_io.identity import identity_of
+from dicom_io.identity import Identity, contradict, identity_of
 from dicom_io.pixels import stored_values
 from dicom_io.stack import numbers
 from dicom_io.volume import Array
@@ -27,9 +27,9 @@ GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpaci
 def entry_for(frame: Frame, stored: Array) -> bytes:
     figures = [x for key, count in GEOMETRY.items() for x in numbers([frame], key, count)[0]]
     figures += [frame.number("RescaleSlope") or 1, frame.number("RescaleIntercept") or 0]
-    text = identity_of(frame.header) + " ".join(f"{round(x, 3) + 0.0}" for x in figures)
+    text = " ".join(f"{round(x, 3) + 0.0}" for x in figures)
     pixels = np.ascontiguousarray(stored, stored.dtype.newbyteorder("<"))
-    return ENTRY.pack(_key(frame), crc32(pixels.data, crc32(text.encode(errors="replace"))))
+    return ENTRY.pack(_key(frame), crc32(pixels.data, crc32(text.encode())))
 
 
 def keys_in(fingerprint: bytes) -> set[int]:
@@ -40,16 +40,18 @@ def keys_of(frames: Iterable[Frame]) -> set[int]:
     return set(map(_key, frames))
 
 
-def is_corrected(paths: Sequence[Path], fingerprint: bytes) -> bool:
-    """Whether any frame of the fingerprint is among these files, and is no longer what it was."""
+def is_corrected(paths: Sequence[Path], fingerprint: bytes, identity: Identity) -> bool:
+    """Whether any frame of a result is among these files, and is no longer what or whose it was."""
     keys, entries = keys_in(fingerprint), set(ENTRY.iter_unpack(fingerprint))
     for path in paths:
         with suppress(Refusal):  # a damaged copy corrects nothing
-            for frame in frames_of(read_header(path)):
-                if _key(frame) in keys and (
-                    ENTRY.unpack(entry_for(frame, stored_values(frame))) not in entries
-                ):
-                    return True
+            header = read_header(path)
+            used = [frame for frame in frames_of(header) if _key(frame) in keys]
+            # A result without a fingerprint may have used any of them.
+            if (used or not keys) and contradict(identity, identity_of(header)):
+                return True
+            if any(ENTRY.unpack(entry_for(f, stored_values(f))) not in entries for f in used):
+                return True
     return False
 
 

@@ -8,19 +8,29 @@ from pydicom import Dataset, dcmread
 from dicom_io.findings import REFERENCE_KEYWORDS, Reference
 from dicom_io.frames import Frame
 
-IDENTITY = (
-    "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex",
-    "StudyInstanceUID", "AccessionNumber",
-)  # fmt: skip
-FILING = (*IDENTITY, "SpecificCharacterSet", "StudyID", "StudyDate", "StudyTime")
+WHOSE = ("PatientID", "PatientName", "StudyInstanceUID")
+# An archive fills these in where the scanner left them empty, which corrects nothing.
+DETAILS = ("IssuerOfPatientID", "PatientBirthDate", "PatientSex", "AccessionNumber")
+FILING = (*WHOSE, *DETAILS, "SpecificCharacterSet", "StudyID", "StudyDate", "StudyTime")
 
-# The attributes in FILING, in the DICOM JSON model.
-Filing = dict[str, Any]
+Identity = dict[str, str]  # by keyword
+Filing = dict[str, Any]  # the attributes in FILING, in the DICOM JSON model
 
 
-def identity_of(header: Dataset) -> str:
-    """Archives add or drop the empty parts at the end of a name, which corrects nothing."""
-    return "\n".join(Frame(header).text(keyword).rstrip("^= ") for keyword in IDENTITY)
+def identity_of(header: Dataset) -> Identity:
+    """Archives also add or drop the empty parts at the end of a name."""
+    return {key: Frame(header).text(key).rstrip("^= ") for key in (*WHOSE, *DETAILS)}
+
+
+def identity_in(filing: Filing) -> Identity:
+    return identity_of(Dataset.from_json(filing))
+
+
+def contradict(first: Identity, second: Identity) -> bool:
+    return any(
+        first[key] != second[key] and (key in WHOSE or (first[key] and second[key]))
+        for key in first
+    )
 
 
 def read_filing(result: Path) -> tuple[Reference, Filing]:

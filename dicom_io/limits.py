@@ -34,13 +34,14 @@ def read_bounded_header(encoded: bytes, syntax: UID, most_bytes: int) -> Dataset
     return read_dataset(BytesIO(encoded[:end]), syntax.is_implicit_VR, syntax.is_little_endian)
 
 
-def check_decoded_size(header: Dataset) -> None:
+def why_too_large(header: Dataset) -> str | None:
     keywords = ("Rows", "Columns", "NumberOfFrames", "SamplesPerPixel", "BitsAllocated")
     rows, columns, frames, samples, bits = (Frame(header).number(key) or 1 for key in keywords)
     if max(rows, columns) > LONGEST_SIDE:
-        raise Refusal(f"It has over {LONGEST_SIDE} rows or columns.")
+        return f"It has over {LONGEST_SIDE} rows or columns."
     if rows * columns * frames * samples * bits / 8 > MOST_DECODED_BYTES:
-        raise Refusal("Its pixels would decode to over 2 GiB.")
+        return "Its pixels would decode to over 2 GiB."
+    return None
 
 
 def _inflated_start(deflated: bytes, most_bytes: int) -> bytes:

@@ -21,7 +21,7 @@ from node.records import (
 )
 from node.search import get_job
 from node.spool import Spool
-from node.withdrawal import cancel_unsent, withdraw
+from node.withdrawal import cancel_unsent, hold_unchecked, withdraw
 from pipelines.outcome import Status
 
 
@@ -54,10 +54,11 @@ class Administrator:
         return new.id
 
     def cancel(self, job_id: int) -> int:
-        with self._changing(job_id, "cancel") as (_, job):
+        with self._changing(job_id, "cancel") as (session, job):
             reason = "An administrator cancelled it."
             if job.status in list(JobState):
                 job.status, job.reason, job.finished_at = Revoked.CANCELLED, reason, time.time()
+                hold_unchecked(session, job)
             elif not cancel_unsent(job, reason):
                 raise HilumError(f"Job {job_id} is {job.status}, and has nothing left to send.")
         return job_id
@@ -67,7 +68,7 @@ class Administrator:
             if not (held := [d for d in job.deliveries if d.status == DeliveryState.HELD]):
                 raise HilumError(f"Job {job_id} holds nothing.")
             for delivery in held:
-                delivery.status = DeliveryState.PENDING
+                delivery.status, delivery.reason = DeliveryState.PENDING, None
         return job_id
 
     def resend(self, job_id: int, peer: str | None = None) -> int:

@@ -3,6 +3,9 @@
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from dicom_io.identity import Identity
 
 # Each is beyond the quiet period. Some senders keep a connection open for ever.
 OPEN_CONNECTION_SECONDS = 60
@@ -17,6 +20,8 @@ class ArrivingSeries:
     senders: set[str] = field(default_factory=set)  # that are on record for this sending
     changed: bool = False  # its new revision is on record
     cut_off: bool = False
+    sent: set[Path] = field(default_factory=set)  # in this sending
+    corrected_to: Identity | None = None  # if a file gave way to another patient's or study's
     dropped: str | None = None  # why some of it was
 
 

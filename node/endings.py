@@ -4,18 +4,20 @@ import logging
 import shutil
 import time
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_io.identity import read_filing
+from dicom_io.identity import contradict, identity_in, read_filing
 from node.config import Route
 from node.records import AuditEntry, Delivery, DeliveryState, Job, JobState
 from node.spool import Spool
-from node.withdrawal import cancel_unsent
+from node.withdrawal import cancel_unsent, hold_unchecked
 from pipelines.outcome import Outcome, Status
 
 logger = logging.getLogger(__name__)
 
 MAX_FAILURES = 3
+REVERTED = "It is held: its series is back under a patient or study that a correction had replaced."
 
 
 def finish(
@@ -32,12 +34,15 @@ def finish(
         job.status, job.finished_at = outcome.status, time.time()
     if job.status is Status.DONE:
         _keep_result(session, job, outcome, route, spool)
+        _hold_if_reverted(session, job)
         if replaced and replaced.status == Status.DONE:
             replaced.reason = f"The result of job {job.id} replaces this one."
             cancel_unsent(replaced, replaced.reason)
             session.add(AuditEntry.on(replaced, "replaced", f"by job {job.id}"))
     else:
         shutil.rmtree(spool.results_of(job.id), ignore_errors=True)
+    if job.status is Status.FAILED:
+        hold_unchecked(session, job)
     if job.status in (Status.REFUSED, Status.FAILED):
         session.add(AuditEntry.on(job, job.status, job.reason or ""))
     detail = job.reason or f"It took {sum(job.stage_seconds.values()):.1f} s."
@@ -63,3 +68,17 @@ def _keep_result(session: Session, job: Job, outcome: Outcome, route: Route, spo
             for peer in dict.fromkeys(route.deliver_to)
         )
     session.add(AuditEntry.on(job, "ran", f"{job.model}, weights {outcome.weights_sha256[:16]}"))
+
+
+def _hold_if_reverted(session: Session, job: Job) -> None:
+    """Only a person can tell a correction that is undone from a stale copy of the scanner's."""
+    filings = session.scalars(
+        select(Job.filing).filter_by(series_id=job.series_id).order_by(Job.finished_at)
+    )
+    own = identity_in(job.filing)
+    agreeing = [not contradict(own, identity_in(filing)) for filing in filings if filing]
+    if True in agreeing[:-1] and False in agreeing[agreeing.index(True) :]:
+        job.reason = REVERTED
+        session.add(AuditEntry.on(job, "held", REVERTED))
+        for delivery in job.deliveries:
+            delivery.status = DeliveryState.HELD

@@ -1,15 +1,15 @@
 """A received object, looked over before anything is kept."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydicom.uid import UID
 
 from dicom_io.errors import Refusal
 from dicom_io.findings import MANUFACTURER
 from dicom_io.frames import Frame
-from dicom_io.identity import identity_of
-from dicom_io.limits import check_decoded_size, read_bounded_header
+from dicom_io.identity import Identity, identity_of
+from dicom_io.limits import read_bounded_header, why_too_large
 from node.config import Route
 from node.routing import why_unwanted
 
@@ -22,11 +22,11 @@ class Instance:
     series_uid: str
     instance_uid: str
     sender: str
-    content: bytes  # a whole DICOM file
+    content: bytes  # a whole DICOM file; empty if it is unwanted and may not be kept
     address: str = ""
     patient_id: str = ""
     accession_number: str = ""
-    identity: str = ""
+    identity: Identity = field(default_factory=dict)
     unwanted: str | None = None  # why no route takes it
     is_our_result: bool = False
 
@@ -45,15 +45,15 @@ def look_over(
         header = read_bounded_header(encoded, syntax, most_bytes)
         text, unwanted = Frame(header).text, why_unwanted(header, sender, routes)
         is_our_result = text("Manufacturer") == MANUFACTURER and bool(unwanted)
-        if not unwanted:
-            check_decoded_size(header)
+        if (too_large := why_too_large(header)) and not unwanted:
+            raise Refusal(too_large)
         instance = Instance(
             study_uid=text("StudyInstanceUID"),
             series_uid=text("SeriesInstanceUID"),
             instance_uid=text("SOPInstanceUID"),
             sender=sender,
             address=address,
-            content=b"" if unwanted else preamble + encoded,
+            content=b"" if too_large else preamble + encoded,
             patient_id=text("PatientID")[:LONGEST_IDENTIFIER],
             accession_number=text("AccessionNumber")[:LONGEST_IDENTIFIER],
             identity=identity_of(header),

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from dicom_io import series as reading
 from dicom_io.errors import Refusal
 from dicom_io.files import read_header
-from dicom_io.identity import identity_of
+from dicom_io.identity import Identity, contradict, identity_of
 from node.arrivals import Arrival, ArrivingSeries
 from node.config import Route
 from node.database import Database
@@ -64,9 +64,7 @@ class Intake:
             study.connections.add(connection)
             series = study.series.setdefault(instance.series_uid, ArrivingSeries())
         try:
-            if instance.unwanted:
-                self._drop(instance, series)
-            else:
+            if not self._drop(instance, series):
                 self._keep(instance, series)
         except (OSError, OperationalError):
             study.turned_away.add(instance.instance_uid)
@@ -99,21 +97,29 @@ class Intake:
                 if study.quiet_at(self._quiet_seconds) <= now
             }
             for uid, study in quiet.items():
+                for series_uid, arrived in study.series.items():
+                    self._remove_misfiled(series_uid, arrived)
                 with self._database.begin() as session:
-                    arrived = select(Series).filter_by(study_instance_uid=uid, arriving=True)
-                    for series in session.scalars(arrived).all():
+                    ended = select(Series).filter_by(study_instance_uid=uid, arriving=True)
+                    for series in session.scalars(ended).all():
                         self._queue(session, series, study.series.get(series.series_instance_uid))
                 del self._studies[uid]
         return bool(quiet)
 
-    def _drop(self, instance: Instance, series: ArrivingSeries) -> None:
+    def _drop(self, instance: Instance, series: ArrivingSeries) -> bool:
+        """A series that was wanted once is kept whoever sends it, since it may be a correction."""
+        if not instance.unwanted:
+            return False
+        uid = instance.series_uid
         with self._lock:
             if not (series.dropped or series.senders):
                 with self._database.begin() as session:
+                    if session.scalar(select(Series.revision).filter_by(series_instance_uid=uid)):
+                        return not instance.content
                     self._record(session, instance, "dropped")
-                uid = instance.series_uid
                 logger.info("Dropping objects of series %r. %s", uid, instance.unwanted)
-            series.dropped = instance.unwanted
+                series.dropped = instance.unwanted
+            return bool(series.dropped) or not instance.content
 
     def _keep(self, instance: Instance, series: ArrivingSeries) -> None:
         uid = instance.series_uid
@@ -129,6 +135,7 @@ class Intake:
                 series.files, series.cut_off = len(self._spool.files_of(uid)), True
                 series.senders.add(instance.sender)
         path = self._spool.path_of(uid, instance.instance_uid)
+        series.sent.add(path)
         exists = path.exists()
         if exists and self._spool.holds(path, instance.content):
             return
@@ -141,27 +148,25 @@ class Intake:
                     revised = update(Series).values(revision=Series.revision + 1)
                     session.execute(revised.filter_by(series_instance_uid=uid))
                 series.changed = True
-            if exists:
-                series.files -= self._remove_misfiled(path, instance.identity)
+            if exists and not series.corrected_to and _is_anothers(path, instance.identity):
+                series.corrected_to = instance.identity
             series.files += not exists
         self._spool.store(path, instance.content)
 
-    def _remove_misfiled(self, replaced: Path, identity: str) -> int:
+    def _remove_misfiled(self, uid: str, series: ArrivingSeries) -> None:
         """A copy with a corrected patient or study supersedes the whole of the old one."""
-        old = _identity_in(replaced)
-        if old in (identity, None):
-            return 0
-        others = set(replaced.parent.glob("*.dcm")) - {replaced}
-        misfiled = [path for path in others if _identity_in(path) == old]
-        for path in misfiled:
-            path.unlink()
-        return len(misfiled)
+        if series.corrected_to:
+            for path in set(self._spool.files_of(uid)) - series.sent:
+                if _is_anothers(path, series.corrected_to):
+                    path.unlink()
 
     def _record(self, session: Session, instance: Instance, action: str) -> Series:
         uid = instance.series_uid
         series = session.scalar(select(Series).filter_by(series_instance_uid=uid))
         series = series or Series(series_instance_uid=uid, revision=0)
-        series.study_instance_uid, series.sender = instance.study_uid, instance.sender
+        senders = [*series.senders, instance.sender] if series.revision else [instance.sender]
+        series.sender = "\\".join(dict.fromkeys(senders))
+        series.study_instance_uid = instance.study_uid
         series.patient_id, series.accession_number = instance.patient_id, instance.accession_number
         series.received_at, series.arriving = time.time(), True
         detail = f"from {instance.address}, in study {instance.study_uid}"
@@ -201,7 +206,7 @@ class Intake:
                 session.add(job)
 
 
-def _identity_in(path: Path) -> str | None:
+def _is_anothers(path: Path, identity: Identity) -> bool:
     with suppress(Refusal):
-        return identity_of(read_header(path))
-    return None
+        return contradict(identity, identity_of(read_header(path)))
+    return False

@@ -10,6 +10,7 @@ from sqlalchemy import Select, select
 
 from dicom_io.errors import HilumError
 from dicom_io.findings import Reference
+from dicom_io.identity import identity_in
 from node.config import Peer, Route
 from node.database import Database
 from node.endings import finish
@@ -95,7 +96,8 @@ class Jobs:
         series = select(Series.id).filter_by(study_instance_uid=job.series.study_instance_uid)
         if self._routes[job.route].series == "all":
             series = series.filter_by(id=job.series_id)
-        return select(Job).where(Job.route == job.route, Job.series_id.in_(series))
+        renamed = Job.route.not_in(self._routes) & (Job.pipeline == job.pipeline) & HAS_RESULT
+        return select(Job).where((Job.route == job.route) | renamed, Job.series_id.in_(series))
 
     def _run(self, jobs: Sequence[Job]) -> tuple[Job | None, dict[int, Outcome]]:
         """The job whose result a new one would replace, and each job's outcome."""
@@ -105,8 +107,8 @@ class Jobs:
             for job in jobs:
                 self._withdraw_if_corrected(job)
             with self._database.begin() as session:
-                latest = self._rivals(jobs[0]).where(HAS_RESULT).order_by(Job.finished_at.desc())
-                earlier = session.scalar(latest.limit(1))
+                results = session.scalars(self._rivals(jobs[0]).where(HAS_RESULT))
+                earlier = max(results, key=lambda j: (bool(j.merit), j.finished_at), default=None)
             outcomes = self._choose(jobs, earlier)
         except (HilumError, OSError) as error:
             return None, {job.id: Outcome(status=Status.FAILED, reason=str(error)) for job in jobs}
@@ -114,12 +116,14 @@ class Jobs:
 
     def _withdraw_if_corrected(self, job: Job) -> None:
         with self._database.begin() as session:
+            believed = (Job.status == Status.DONE) | (Job.fingerprint != b"")
             results = session.scalars(
-                select(Job).filter_by(series_id=job.series_id).where(Job.fingerprint != b"")
-            ).all()
-        for result in results:
+                select(Job).filter_by(series_id=job.series_id).where(believed)
+            )
+            results_filed = [result for result in results if result.filing]
+        for result in results_filed:
             paths = self._spool.files_of(job.series.series_instance_uid)
-            if self._worker.is_corrected(paths, result.fingerprint):
+            if self._worker.is_corrected(paths, result.fingerprint, identity_in(result.filing)):
                 with self._database.begin() as session:
                     wrong = session.get_one(Job, result.id)
                     wrong.merit, wrong.fingerprint = [], b""
@@ -133,7 +137,7 @@ class Jobs:
                 paths=self._spool.files_of(job.series.series_instance_uid),
                 out=self._spool.results_of(job.id),
                 filter=RouteFilter(
-                    self._routes[route].when, job.series.sender, date.fromtimestamp(job.created_at)
+                    self._routes[route].when, job.series.senders, date.fromtimestamp(job.created_at)
                 ),
             )
             for job in jobs

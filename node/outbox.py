@@ -16,6 +16,8 @@ from node.withdrawal import write_rejection_note
 logger = logging.getLogger(__name__)
 
 BATCH = 32
+# An object that fails this often, each time after the peer has taken another, is itself the cause.
+MOST_STRIKES = 10
 
 
 def retry_delay_seconds(failures: int, longest_seconds: float) -> float:
@@ -31,6 +33,8 @@ class Outbox:
         # While the peer itself is away, all that is owed to it waits together.
         self._absences, self._paused_until = 0, 0.0
         self._had_it: dict[int, bool] = {}
+        self._stored = 0
+        self._strikes: dict[int, set[int]] = {}  # the values of `_stored` at each one's failures
 
     def send_due(self) -> bool:
         """False if nothing was due. Only one thread may call this."""
@@ -40,7 +44,7 @@ class Outbox:
             due = self._free_to_go().where(Delivery.due_at <= time.time())
             batch = session.scalars(due.order_by(Delivery.id).limit(BATCH)).all()
             for delivery in batch:
-                if delivery.kind == REJECTION_NOTE and not delivery.peer_may_have_it:
+                if delivery.kind == REJECTION_NOTE:
                     write_rejection_note(delivery, self._spool)
         ids = {self._spool.root / delivery.path: delivery.id for delivery in batch}
         self._had_it = {delivery.id: delivery.peer_may_have_it for delivery in batch}
@@ -83,7 +87,9 @@ class Outbox:
             delivery = session.get_one(Delivery, delivery_id)
             what = f"The {delivery.kind.upper()} of job {delivery.job_id}"
             where = f"{delivery.kind.upper()} {delivery.uids.get('instance')} in {self._name}"
+            strikes = self._strikes.pop(delivery_id, set())
             if problem is None:
+                self._stored += 1
                 delivery.status, delivery.stored_at = DeliveryState.STORED, time.time()
                 delivery.reason = None
                 session.add(AuditEntry.on(delivery.job, "stored", where))
@@ -94,7 +100,11 @@ class Outbox:
             delivery.failures += 1
             if problem.trouble is not Trouble.UNANSWERED:
                 delivery.peer_may_have_it = self._had_it[delivery_id]
-            if problem.trouble is Trouble.PERMANENT:
+            if problem.trouble in (Trouble.UNANSWERED, Trouble.DOUBTFUL):
+                strikes.add(self._stored)
+            if 0 < len(strikes) <= MOST_STRIKES:
+                self._strikes[delivery_id] = strikes
+            if problem.trouble is Trouble.PERMANENT or len(strikes) > MOST_STRIKES:
                 delivery.status = DeliveryState.PARKED
                 session.add(AuditEntry.on(delivery.job, "parked", f"{where}. {problem.reason}"))
                 logger.warning("%s is parked for %s. %s", what, self._name, problem.reason)

@@ -57,7 +57,7 @@ class Series(Record):
     study_instance_uid: Mapped[str] = mapped_column(index=True)
     patient_id: Mapped[str] = mapped_column(default="", index=True)
     accession_number: Mapped[str] = mapped_column(default="", index=True)
-    sender: Mapped[str]  # the calling AE title
+    sender: Mapped[str]  # the calling AE titles, with backslashes between
     received_at: Mapped[float] = mapped_column(default=time.time)
     # True from the first slice of a sending until its study has been quiet.
     arriving: Mapped[bool] = mapped_column(index=True)
@@ -66,6 +66,10 @@ class Series(Record):
     # Goes up with each sending that brings something new. A job is for one revision.
     revision: Mapped[int] = mapped_column(default=0)
     on_disk: Mapped[bool] = mapped_column(default=False)  # retention has something to remove
+
+    @property
+    def senders(self) -> list[str]:
+        return self.sender.split("\\")
 
 
 class Job(Record):

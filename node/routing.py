@@ -1,6 +1,6 @@
 """A route's own conditions, and what `hilum route` says of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
@@ -24,13 +24,13 @@ class RouteFilter:
     """A reason names the condition and never the value, which may be a patient's."""
 
     when: Conditions
-    sender: str
+    senders: Sequence[str]
     today: date
 
     def of_frame(self, frame: Frame) -> str | None:
         when = self.when
-        if when.calling_ae and self.sender not in when.calling_ae:
-            return f"The sender {self.sender!r} is not in when.calling_ae."
+        if when.calling_ae and set(self.senders).isdisjoint(when.calling_ae):
+            return f"The sender {self.senders[-1]!r} is not in when.calling_ae."
         for keyword, patterns in when.attributes.items():
             values = _spellings(frame, keyword)
             if not any(fnmatchcase(v.casefold(), p.casefold()) for v in values for p in patterns):
@@ -76,7 +76,7 @@ def why_unwanted(header: Dataset, sender: str, routes: Mapping[str, Route]) -> s
     """None if any route may want any frame of this object."""
     reasons = {}
     for name, route in routes.items():
-        extra = RouteFilter(route.when, sender, date.today())
+        extra = RouteFilter(route.when, [sender], date.today())
         for frame in frames_of(header):
             reasons[name] = objection_to(frame, route.pipeline, extra)
             if reasons[name] is None:
@@ -95,7 +95,7 @@ def explain_routes(studies: Studies, sender: str, routes: Mapping[str, Route]) -
 
 
 def _verdicts(series: Mapping[str, list[Path]], sender: str, route: Route) -> dict[str, str]:
-    extra, verdicts, promises = RouteFilter(route.when, sender, date.today()), {}, {}
+    extra, verdicts, promises = RouteFilter(route.when, [sender], date.today()), {}, {}
     for uid, paths in series.items():
         try:
             stacks = wanted_stacks(route.pipeline, Offer(paths=paths, out=Path(), filter=extra))

@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select, union
 from sqlalchemy.orm import Session, selectinload
 
 from dicom_io.errors import HilumError
-from node.records import AuditEntry, Delivery, Job, Series
+from dicom_io.identity import identity_in
+from node.records import AuditEntry, Delivery, Job, Revoked, Series
 from node.withdrawal import to_delete_by_hand
 
 Entry = dict[str, Any]
@@ -24,9 +25,16 @@ def find_jobs(
 ) -> list[Entry]:
     """The newest first. A status is the job's own, or that of any of its deliveries."""
     jobs = select(Job).join(Series).options(selectinload(Job.deliveries))
-    for column, value in ((Series.accession_number, accession), (Series.patient_id, patient_id)):
+    for column, tag, value in (
+        (Series.accession_number, "00080050", accession),
+        (Series.patient_id, "00100020", patient_id),
+    ):
         if value is not None:
-            jobs = jobs.where(column == value.strip())
+            # A withdrawn result lies under the patient that its series had then.
+            filed = func.json_extract(Job.filing, f'$."{tag}".Value[0]') == value.strip()
+            then = select(Job.id).where(Job.status == Revoked.WITHDRAWN, filed)
+            now = select(Job.id).join(Series).where(column == value.strip())
+            jobs = jobs.where(Job.id.in_(union(then.correlate(None), now.correlate(None))))
     if status:
         delivered = select(Delivery.job_id).filter_by(status=status)
         jobs = jobs.where((Job.status == status) | Job.id.in_(delivered))
@@ -53,15 +61,16 @@ def find_audit(session: Session, job_id: int | None, limit: int) -> list[Entry]:
 
 def describe(job: Job) -> Entry:
     series = job.series
+    filed = identity_in(job.filing) if job.filing else {}
     return {
         "id": job.id,
         "created_at": _moment(job.created_at),
         "finished_at": _moment(job.finished_at),
-        "patient_id": series.patient_id,
-        "accession_number": series.accession_number,
-        "study_instance_uid": series.study_instance_uid,
+        "patient_id": filed.get("PatientID", series.patient_id),
+        "accession_number": filed.get("AccessionNumber", series.accession_number),
+        "study_instance_uid": filed.get("StudyInstanceUID", series.study_instance_uid),
         "series_instance_uid": series.series_instance_uid,
-        "sender": series.sender,
+        "sender": ", ".join(series.senders),
         "route": job.route or None,
         "model": job.model,
         "status": job.status,

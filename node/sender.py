@@ -24,14 +24,15 @@ SYNTAXES: list[str] = [
     uid.DeflatedExplicitVRLittleEndian,
 ]
 ALREADY_STORED = 0x0111
-# Out of resources, and the two failures that archives also give when their own database is down.
-PASSING = {*range(0xA700, 0xA800), 0x0110, 0x0213}
+OUT_OF_RESOURCES = {*range(0xA700, 0xA800), 0x0213}
+PROCESSING_FAILURE = 0x0110  # archives also give this when their own database is down
 
 
 class Trouble(Enum):
     AWAY = auto()  # no association: nothing can be sent to this peer now
     UNANSWERED = auto()  # the object left, and the peer may have it
-    PASSING = auto()
+    BUSY = auto()
+    DOUBTFUL = auto()  # refused, through the object's fault or the peer's
     PERMANENT = auto()
 
 
@@ -133,10 +134,16 @@ def _problem_with(status: int, dataset: Dataset) -> Problem | None:
     if status == ALREADY_STORED or code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
         return None
     reason = f"The peer answered {dataset.SOPClassUID.name} with status 0x{status:04X}."
-    return Problem(Trouble.PASSING if status in PASSING else Trouble.PERMANENT, reason)
+    return Problem(trouble_of(status), reason)
+
+
+def trouble_of(failure: int) -> Trouble:
+    if failure in OUT_OF_RESOURCES:
+        return Trouble.BUSY
+    return Trouble.DOUBTFUL if failure == PROCESSING_FAILURE else Trouble.PERMANENT
 
 
 def _unreadable(path: Path, error: Exception) -> Problem:
     if isinstance(error, OSError | MemoryError) and not isinstance(error, FileNotFoundError):
-        return Problem(Trouble.PASSING, f"{path} cannot be read now.")
+        return Problem(Trouble.BUSY, f"{path} cannot be read now.")
     return Problem(Trouble.PERMANENT, f"{path} is missing or damaged.")

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pydicom.uid import KeyObjectSelectionDocumentStorage, generate_uid
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_io.findings import Reference
 from node.config import Peer
 from node.records import OWED, REJECTION_NOTE, AuditEntry, Delivery, DeliveryState, Job, Revoked
-from node.spool import Spool, name_for
+from node.spool import Spool, name_for, sync
+from pipelines.outcome import Status
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +28,16 @@ def cancel_unsent(job: Job, reason: str) -> int:
     for delivery in unsent:
         delivery.status, delivery.reason = DeliveryState.CANCELLED, reason
     return len(unsent)
+
+
+def hold_unchecked(session: Session, job: Job) -> None:
+    """`job` ends without having seen whether its series was corrected. Older results must wait."""
+    older = select(Job).filter_by(series_id=job.series_id, status=Status.DONE)
+    for result in session.scalars(older.where(Job.revision < job.revision)):
+        for delivery in result.deliveries:
+            if delivery.status == DeliveryState.PENDING:
+                delivery.status = DeliveryState.HELD
+                delivery.reason = f"Its series came again, and job {job.id} did not check it."
 
 
 def withdraw(
@@ -73,6 +85,7 @@ def write_rejection_note(note: Delivery, spool: Spool) -> None:
     path.parent.mkdir(exist_ok=True)
     document = build_rejection_note(note.reference, note.job.filing, rejected)
     document.save_as(path, enforce_file_format=True)
+    sync(path)
 
 
 def _out_there(job: Job) -> list[Delivery]:

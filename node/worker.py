@@ -14,6 +14,7 @@ from typing import cast
 from dicom_io.errors import HilumError
 from dicom_io.files import silence_libraries
 from dicom_io.fingerprint import is_corrected
+from dicom_io.identity import Identity
 from node.config import Route
 from pipelines.offers import Earlier, Offer
 from pipelines.outcome import Outcome
@@ -46,9 +47,9 @@ class Worker:
     def choose(self, route: str, offers: Sequence[Offer], earlier: Earlier | None) -> list[Outcome]:
         return cast(list[Outcome], self._ask(route, offers, earlier))
 
-    def is_corrected(self, paths: Sequence[Path], fingerprint: bytes) -> bool:
+    def is_corrected(self, paths: Sequence[Path], fingerprint: bytes, identity: Identity) -> bool:
         """It decodes pixels, and a decoder can crash."""
-        return bool(self._ask(None, paths, fingerprint))
+        return bool(self._ask(None, paths, fingerprint, identity))
 
     def stop(self) -> None:
         with self._lock:
@@ -114,8 +115,10 @@ def _work(pipe: Connection, routes: Mapping[str, Route], device: str) -> None:
             pipe.send(processors[name].choose(*arguments) if name else _is_corrected(*arguments))
 
 
-def _is_corrected(paths: Sequence[Path], fingerprint: bytes) -> bool | HilumError:
+def _is_corrected(
+    paths: Sequence[Path], fingerprint: bytes, identity: Identity
+) -> bool | HilumError:
     try:
-        return is_corrected(paths, fingerprint)
+        return is_corrected(paths, fingerprint, identity)
     except Exception as error:  # a traceback could quote a patient's details
         return HilumError(f"{type(error).__name__} in comparing the series with its earlier copy.")

@@ -34,6 +34,9 @@ class ListingWorker:
             return [failure] * len(offers)
         return list(map(self._write, offers, contents))
 
+    def is_corrected(self, paths, fingerprint, identity):
+        return False
+
     def _write(self, offer, content):
         offer.out.mkdir(exist_ok=True)
         for kind, sop_class in CLASSES.items():

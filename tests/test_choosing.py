@@ -240,7 +240,7 @@ def test_other_mr_is_not_taken(change, reason):
 )
 def test_a_condition_passes_or_is_named(when, reason, series):
     stack, _ = read(series("ct", BodyPartExamined="ABDOMEN", StudyDate="20270101", KVP="120.0"))
-    conditions = RouteFilter(Conditions(**when), "PACS", date(2027, 1, 4))
+    conditions = RouteFilter(Conditions(**when), ["PACS"], date(2027, 1, 4))
     said = conditions.of_frame(stack.frames[0]) or conditions.of_stack(stack)
     assert (said is None) if reason is None else (reason in said)
 

@@ -1,10 +1,13 @@
 """Series that come again, and results that are held or taken back. A real node and model."""
 
 import socket
+from functools import partial
 
 import pytest
 from pydicom import dcmread
 
+from node.config import Peer
+from node.sender import Sender
 from node.stand_in import LOOPBACK, free_port, stand_in_pacs
 from tests.programs import HILUM, Node, call, dciodvfy_errors, program, storescu, wait_for
 from tests.scans import edit, rejected_by
@@ -72,7 +75,7 @@ def test_a_series_that_comes_again_after_retention_makes_no_second_result(
 ):
     paths = small_series()
     send_and_wait(node, lambda: node.send(paths))
-    edit(paths, InstitutionName="Added by the archive", PatientName="Synthetic^Series^^^")
+    edit(paths, IssuerOfPatientID="Added by the archive", PatientName="Synthetic^Series^^^")
     for path in paths:
         call(program("dcmcjpeg"), path, path, check=True)
     for part in (paths, paths[3:]):
@@ -131,6 +134,38 @@ def test_a_corrected_series_withdraws_its_results_and_gets_new_ones(
         d["status"] for d in node.rows("deliveries") if (d["job_id"], d["peer"]) == (first, "dead")
     ]
     assert unsent == ["cancelled"] * 2 * bool(station)
+
+
+def test_a_correction_counts_whoever_sends_it_and_a_stale_copy_is_held(
+    small_series, pacs, pacs_port, tmp_path
+):
+    scanner = f'[peers.ct]\nae_title = "CT"\nhost = "{LOOPBACK}"'
+    paths = small_series(PatientID="WRONG")
+    with Node(tmp_path, pacs_port, peer=scanner, route='when.calling_ae = "CT"').running() as node:
+        for sender, patient in (("CT", "WRONG"), ("PACS", "RIGHT"), ("CT", "WRONG")):
+            edit(paths, PatientID=patient)
+            send_and_wait(node, partial(storescu, node.port, *paths, calling=sender))
+            wait_for(lambda: "pending" not in node.statuses("deliveries"))
+        assert [dcmread(path).PatientID for path in pacs] == ["WRONG"] * 2 + ["RIGHT"] * 2
+        assert node.statuses("deliveries")[4:] == ["held"] * 2
+        (right,) = node.command("jobs", "--patient-id", "RIGHT")
+        assert (right["status"], right["patient_id"]) == ("withdrawn", "RIGHT")
+
+
+def test_a_scanner_and_its_archive_can_send_one_series_at_once(node, stored, small_series):
+    paths = small_series(StationName="KEPT")
+    contents = [path.read_bytes() for path in paths]
+    sender = Sender("PACS", Peer(ae_title="HILUM", host=LOOPBACK, port=node.port))
+    scanner = sender.send(paths)
+    for _ in range(18):
+        next(scanner)
+    edit(paths, IssuerOfPatientID="HOSPITAL")
+    node.send(paths)
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content)
+    _, kept = send_and_wait(node, lambda: list(scanner))
+    assert (kept["status"], len(kept["fingerprint"])) == ("done", 8 * len(paths))
+    wait_for(lambda: len(stored) == 2)
 
 
 def test_an_administrator_holds_releases_resends_and_withdraws(

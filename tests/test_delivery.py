@@ -11,7 +11,7 @@ from dicom_io.errors import HilumError
 from node.records import AuditEntry, Delivery, Job, Series
 from node.stand_in import LOOPBACK
 from pipelines.outcome import Outcome, Status
-from tests.parts import CLASSES
+from tests.parts import CLASSES, CONNECTION
 from tests.programs import wait_for
 from tests.scans import rejected_by
 
@@ -99,6 +99,41 @@ def test_an_object_that_breaks_the_association_holds_up_no_other(parts, pacs_por
         wait_for(lambda: parts.outbox.send_due() and len(offered) >= 3)
     assert parts.statuses(Delivery) == ["pending", "stored"]
     assert offered[0] == offered[2]
+
+
+def test_an_object_that_keeps_failing_while_others_are_stored_is_parked(
+    parts, pacs_port, monkeypatch
+):
+    monkeypatch.setattr("node.outbox.retry_delay_seconds", lambda *_: 0)
+    with fussy_pacs(pacs_port, lambda event: 0x0110 * (event.dataset.Modality == "SEG")):
+        for number in range(11):
+            assert "parked" not in parts.statuses(Delivery)
+            parts.finish(str(number))
+            parts.outbox.send_due()
+    assert parts.statuses(Delivery)[:4] == ["parked", "stored", "pending", "stored"]
+
+
+def test_cancelling_the_job_that_would_check_a_result_holds_that_result(parts, pacs):
+    parts.finish("a")
+    parts.send("a", "1", b"corrected", study="a")
+    parts.intake.hang_up(CONNECTION)
+    parts.intake.queue_quiet_studies()
+    parts.administrator.cancel(2)
+    parts.deliver()
+    assert parts.statuses(Delivery) == ["held"] * 2
+
+
+def test_a_rejection_note_can_be_sent_again_after_retention(parts, pacs, later):
+    parts.restart(rejection_notes=True)
+    parts.finish("a")
+    for step in (lambda _: None, parts.administrator.withdraw, parts.administrator.resend):
+        step(1)
+        parts.deliver()
+        later(8)
+        assert sweep(parts) == []
+    assert len(pacs) == 4 and rejected_by(pacs[3]) == {
+        delivery.reference.instance for delivery in parts.all(Delivery)[:2]
+    }
 
 
 def test_a_lost_file_is_parked(parts, pacs):
