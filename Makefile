@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test bench
+.PHONY: install demo viewer test bench
 
 install: .venv/installed
 
@@ -12,6 +12,13 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/hilum demo
+
+# OHIF, for the tests that open results in a real viewer.
+viewer: build/ohif/index.html
+
+build/ohif/index.html:
+	mkdir -p build/ohif
+	cd build && tar -xzf "$$(npm pack --silent @ohif/app@3.13.2)" -C ohif --strip-components 2 package/dist
 
 test: install
 	$(BIN)/ruff check .

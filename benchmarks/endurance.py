@@ -1,8 +1,6 @@
 """A node over many series, with many jobs already on record."""
 
-import sqlite3
 import time
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
@@ -10,6 +8,7 @@ from timeit import repeat
 
 import typer
 
+from benchmarks.web import multiply_study
 from dicom_io.synthetic import write_series
 from node.config import load_config
 from node.database import open_database
@@ -47,27 +46,6 @@ def soak(node: Node, folder: Path, stored: list[Path], series: int) -> None:
             typer.echo("{:6}{:9.0f}{:11.0f}{:12}{:9}{:11.1f}{:13.1f}".format(*figures))
 
 
-def multiply_records(database: Path, jobs: int) -> None:
-    """Copies of the first study's rows. A tenth are of this week, and so still on disk."""
-    new_id = "n + 1000000"
-    changes = {
-        "series": dict.fromkeys(["series_instance_uid", "study_instance_uid", "patient_id"], "n")
-        | {"on_disk": "n % 10 = 0"},
-        "jobs": {"series_id": new_id},
-        "deliveries": {"job_id": new_id, "id": "NULL"},
-    }
-    with closing(sqlite3.connect(database)) as connection, connection:
-        for table, changed in changes.items():
-            columns = [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
-            values = ", ".join(({"id": new_id} | changed).get(name, name) for name in columns)
-            connection.execute(
-                "WITH RECURSIVE numbers(n) AS "
-                f"(SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {jobs}) "
-                f"INSERT INTO {table} SELECT {values} FROM numbers, {table} "
-                f"WHERE {'job_id' if table == 'deliveries' else 'id'} = 1"
-            )
-
-
 def time_sweeps(node: Node) -> None:
     config, spool = load_config(node.config), Spool(node.data)
     database = open_database(spool.database)
@@ -92,7 +70,7 @@ def main(series: int = 1000, jobs: int = 100_000) -> None:
         node = Node(folder, port, node="keep_days = 0")
         with stand_in_pacs(folder / "pacs", port) as stored, node.running():
             soak(node, folder / "in", stored, series)
-        multiply_records(node.data / "hilum.sqlite", jobs)
+        multiply_study(node.data / "hilum.sqlite", jobs)
         typer.echo(f"With {jobs:,} more jobs on record:")
         time_sweeps(node)
 

@@ -27,6 +27,7 @@ from tests.programs import HILUM, Node, Orthanc, call, status_of, storescu, wait
 from tests.scans import read, series_in
 
 QUIET_SECONDS = 1
+TAKES = 'takes = ["seg", "sr", "images"]'
 TOF_SHAPES = [(120, 256, 256), (252, 475, 445)]
 
 
@@ -102,7 +103,9 @@ def main(
         with (
             TemporaryDirectory() as scratch,
             Orthanc(Path(scratch) / "orthanc").running() as orthanc,
-            Node(Path(scratch), orthanc.port, QUIET_SECONDS, pipeline_names()).running() as node,
+            Node(
+                Path(scratch), orthanc.port, QUIET_SECONDS, pipeline_names(), peer=TAKES
+            ).running() as node,
         ):
             for repeat in range(repeats):
                 typer.echo(f"{title}, run {repeat + 1} of {repeats}", err=True)

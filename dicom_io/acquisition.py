@@ -7,6 +7,7 @@ from pydicom.uid import UID
 from pydicom.valuerep import TM
 
 from dicom_io.frames import Frame
+from dicom_io.regions import regions_in
 
 NOT_SLICES = (
     "LOCALIZER", "MIP", "MINIP", "MAXIMUM", "MINIMUM", "VRT", "MOSAIC", "SCREEN SAVE",
@@ -14,6 +15,7 @@ NOT_SLICES = (
 )  # fmt: skip
 SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 AXIAL_COSINE = 0.8
+NAMING_THE_REGION = ("BodyPartExamined", "StudyDescription", "SeriesDescription", "ProtocolName")
 # Enhanced MR says with flags what the classic object says with terms.
 FLAGS = {
     ("TimeOfFlightContrast", "YES"): "TOF",
@@ -33,6 +35,7 @@ class Acquisition:
     image_type: frozenset[str] = frozenset()
     is_no_slice: bool = False
     description: str = ""  # of the series, in lower case
+    regions: frozenset[str] = frozenset()  # that its body part and descriptions name
     axial: bool = True
     step_mm: float = 0
     rescale_type: str = ""
@@ -55,6 +58,7 @@ class Acquisition:
             | {frame.text(key) for key in kinds},
             is_no_slice=is_no_slice(frame),
             description=frame.text("SeriesDescription").casefold(),
+            regions=regions_in(" ".join(map(frame.text, NAMING_THE_REGION))),
             axial=_is_axial(frame),
             step_mm=step_mm,
             rescale_type=frame.text("RescaleType"),

@@ -9,5 +9,9 @@ class Refusal(HilumError):
     """A result for this series would not be trustworthy, so none is made."""
 
 
+class NothingFound(Refusal):
+    """The images do not show what the pipeline is made for."""
+
+
 class Unwanted(HilumError):
     """The series is not one that was asked for."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
-
-from pydicom import Dataset
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dicom_io.volume import Volume
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from pydicom import Dataset
 
 # How well a stack suits a pipeline: numbers, the weightiest first. More is better.
 Merit = list[float]
@@ -49,13 +51,29 @@ class Landmark:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Total:
+    """Figures that belong to no one segment or place."""
+
+    name: str
+    measurements: Sequence[Measurement]
+    remark: str
+
+
+class Picture(NamedTuple):
+    title: str
+    image: "Image"  # the size of a `drawing.Sheet`
+
+
+@dataclass(frozen=True, kw_only=True)
 class Findings:
-    title: str  # for the series list, so at most 26 characters
+    title: str  # for the series list, so at most 25 characters
     procedure: Code
     site: Code
     labels: Volume  # uint8 on the source grid: 0 is the background, n is segments[n - 1]
     segments: Sequence[Segment]
     landmarks: Sequence[Landmark] = ()
+    totals: Sequence[Total] = ()
+    warnings: Sequence[str]  # on every key image, and first in the report
     remarks: Sequence[str]  # for the reader of the report, the weightiest first
     summary: Mapping[str, Any]  # joins the series' entry in results.json
     merit: Merit = field(default_factory=list)
@@ -75,14 +93,8 @@ class Reference(NamedTuple):
     instance: str
 
     @staticmethod
-    def to(header: Dataset) -> "Reference":
+    def to(header: "Dataset") -> "Reference":
         return Reference(*(str(header.get(keyword)) for keyword in REFERENCE_KEYWORDS))
-
-    def as_dataset(self) -> Dataset:
-        uids = Dataset()
-        for keyword, uid in zip(REFERENCE_KEYWORDS, self, strict=True):
-            setattr(uids, keyword, uid)
-        return uids
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,3 +38,10 @@ def read_filing(result: Path) -> tuple[Reference, Filing]:
     header = dcmread(result, specific_tags=[*FILING, *REFERENCE_KEYWORDS])
     filing = Dataset({element.tag: element for element in header if element.keyword in FILING})
     return Reference.to(header), filing.to_json_dict()
+
+
+def as_dataset(reference: Reference) -> Dataset:
+    uids = Dataset()
+    for keyword, uid in zip(REFERENCE_KEYWORDS, reference, strict=True):
+        setattr(uids, keyword, uid)
+    return uids

@@ -4,6 +4,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from io import BytesIO
+from mmap import mmap
 
 from pydicom import Dataset
 from pydicom.filereader import read_dataset
@@ -19,19 +20,24 @@ MOST_DECODED_BYTES = 2**31
 LONGEST_SIDE = 4096
 # Of a deflated object, only this much is kept to read the header from.
 INFLATED_HEADER_BYTES = 2**26
-CHUNK_BYTES = 2**20
+CHUNK_BYTES, META_BYTES = 2**20, 2**14
 
 PIXEL_DATA, ITEM, ITEM_END, SEQUENCE_END = 0x7FE00010, 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD
 UNDEFINED = 0xFFFFFFFF
 VRS = {vr.encode(): vr in EXPLICIT_VR_LENGTH_32 for vr in STANDARD_VR}
 
 
-def read_bounded_header(encoded: bytes, syntax: UID, most_bytes: int) -> Dataset:
+def read_bounded_header(file: bytes | mmap, most_bytes: int) -> Dataset:
     """All that comes before the pixels. Raises `Refusal` for an object past a limit."""
+    if file[128:132] != b"DICM":
+        raise Refusal("It is not a DICOM file.")
+    opening = BytesIO(file[132:META_BYTES])
+    meta = read_dataset(opening, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    syntax, start = meta.TransferSyntaxUID, 132 + opening.tell()
     if syntax.is_deflated:
-        encoded = _inflated_start(encoded, most_bytes)
-    end = _header_end(encoded, syntax)
-    return read_dataset(BytesIO(encoded[:end]), syntax.is_implicit_VR, syntax.is_little_endian)
+        file, start = _inflated_start(file, start, most_bytes), 0
+    encoded = file[start : _header_end(file, start, syntax)]
+    return read_dataset(BytesIO(encoded), syntax.is_implicit_VR, syntax.is_little_endian)
 
 
 def why_too_large(header: Dataset) -> str | None:
@@ -44,9 +50,9 @@ def why_too_large(header: Dataset) -> str | None:
     return None
 
 
-def _inflated_start(deflated: bytes, most_bytes: int) -> bytes:
+def _inflated_start(file: bytes | mmap, offset: int, most_bytes: int) -> bytes:
     start = bytearray()
-    for count, chunk in enumerate(_inflate(deflated)):
+    for count, chunk in enumerate(_inflate(file, offset)):
         if count * CHUNK_BYTES > most_bytes:
             raise Refusal(f"It inflates to over {most_bytes >> 20} MiB.")
         if len(start) < INFLATED_HEADER_BYTES:
@@ -54,10 +60,10 @@ def _inflated_start(deflated: bytes, most_bytes: int) -> bytes:
     return bytes(start)
 
 
-def _inflate(deflated: bytes) -> Iterator[bytes]:
+def _inflate(deflated: bytes | mmap, offset: int) -> Iterator[bytes]:
     """In whole chunks, but for the last."""
     inflater, pending = zlib.decompressobj(-zlib.MAX_WBITS), b""
-    for start in range(0, len(deflated), CHUNK_BYTES):
+    for start in range(offset, len(deflated), CHUNK_BYTES):
         rest = deflated[start : start + CHUNK_BYTES]
         while piece := inflater.decompress(rest, CHUNK_BYTES - len(pending)):
             pending, rest = pending + piece, inflater.unconsumed_tail
@@ -67,13 +73,12 @@ def _inflate(deflated: bytes) -> Iterator[bytes]:
     yield pending
 
 
-def _header_end(encoded: bytes, syntax: UID) -> int:
+def _header_end(encoded: bytes | mmap, at: int, syntax: UID) -> int:
     """Walks the elements without keeping any. pydicom would recurse, and has no limits."""
     order = "<" if syntax.is_little_endian else ">"
     head, short, long = (struct.Struct(order + layout) for layout in ("HH2s", "H", "L"))
     item, explicit = struct.pack(order + "HH", 0xFFFE, 0xE000), not syntax.is_implicit_VR
     ends: list[int] = []  # of the sequences and items that are open
-    at = 0
     for _ in range(MOST_ELEMENTS):
         while ends and at >= ends[-1]:
             ends.pop()
@@ -91,8 +96,8 @@ def _header_end(encoded: bytes, syntax: UID) -> int:
         if tag in (ITEM_END, SEQUENCE_END):
             ends = ends[:-1]
         elif tag == PIXEL_DATA and length == UNDEFINED:  # an icon's fragments hold no elements
-            at = encoded.index(struct.pack(order + "HHL", 0xFFFE, 0xE0DD, 0), at) + 8
-        elif tag == ITEM or length == UNDEFINED or (length >= 8 and encoded.startswith(item, at)):
+            at = max(encoded.find(struct.pack(order + "HHL", 0xFFFE, 0xE0DD, 0), at), at) + 8
+        elif tag == ITEM or length == UNDEFINED or (length >= 8 and encoded[at : at + 4] == item):
             ends.append(len(encoded) if length == UNDEFINED else at + length)
             if len(ends) > 2 * MOST_DEPTH:
                 raise Refusal(f"Its sequences nest over {MOST_DEPTH} deep.")

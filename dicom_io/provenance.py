@@ -32,6 +32,10 @@ def device_uid(algorithm: Algorithm) -> str:
     return derived_uid("model", algorithm.weights_sha256)
 
 
+def series_description(title: str) -> str:
+    return f"{title[:37]} (AI, unverified, research)"
+
+
 def series_arguments(title: str, number: int, algorithm: Algorithm) -> dict[str, Any]:
     """The arguments that highdicom takes for any new object in a series of its own."""
     model = hd.ContributingEquipment(
@@ -45,7 +49,7 @@ def series_arguments(title: str, number: int, algorithm: Algorithm) -> dict[str,
     return {
         "series_instance_uid": hd.UID(),
         "series_number": number,
-        "series_description": f"{title[:37]} (AI, unverified, research)",
+        "series_description": series_description(title),
         "sop_instance_uid": hd.UID(),
         "instance_number": 1,
         "manufacturer": MANUFACTURER,

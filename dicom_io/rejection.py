@@ -8,7 +8,7 @@ from pydicom.sr.codedict import codes
 from pydicom.uid import SegmentationStorage
 
 from dicom_io.findings import MANUFACTURER, Reference
-from dicom_io.identity import Filing
+from dicom_io.identity import Filing, as_dataset
 
 SERIES_NUMBER = 9099
 IMAGES = (SegmentationStorage,)
@@ -18,7 +18,7 @@ def build_rejection_note(note: Reference, filing: Filing, rejected: Sequence[Ref
     patient = Dataset.from_json(filing)
     evidence = []
     for reference in rejected:
-        evidence.append(Dataset({**patient, **reference.as_dataset()}))
+        evidence.append(Dataset({**patient, **as_dataset(reference)}))
         if reference.sop_class in IMAGES:
             evidence[-1].Rows = evidence[-1].Columns = 1  # how highdicom knows an image
     # An archive may go on showing what is rejected for its quality, but never this.

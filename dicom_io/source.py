@@ -36,7 +36,7 @@ class Source:
         finest_mm = stack.step_mm / max(stack.planes[1:] - stack.planes[:-1])
         shared.SliceThickness = shared.SpacingBetweenSlices = f"{finest_mm:.8g}"
         self.slices = [_stand_in(frame, shared) for frame in stack.frames]
-        self.slices[0] = Dataset({**_patient_and_study(first.header), **self.slices[0]})
+        self.slices[0] = Dataset({**patient_and_study(first.header), **self.slices[0]})
         self._frames = {s.SOPInstanceUID: f for s, f in zip(self.slices, stack.frames, strict=True)}
 
     def finish(self, result: Dataset) -> Dataset:
@@ -82,7 +82,7 @@ def _decimals(frame: Frame, keyword: str, count: int) -> list[str]:
     return [format_number_as_ds(float(value)) for value in numbers([frame], keyword, count)[0]]
 
 
-def _patient_and_study(header: Dataset) -> Dataset:
+def patient_and_study(header: Dataset) -> Dataset:
     copied = Dataset()
     for tag in header.keys():  # noqa: SIM118 (iterating would parse every element)
         if tag.group in COPIED_GROUPS:

@@ -16,7 +16,9 @@ from dicom_io.findings import (
     Measurement,
     Reference,
     Segment,
+    Total,
 )
+from dicom_io.identity import as_dataset
 from dicom_io.provenance import (
     NOTICE,
     concept,
@@ -29,6 +31,7 @@ from dicom_io.source import Source
 SERIES_NUMBER = 9002
 CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
 QUALITATIVE_EVALUATIONS = hd.sr.CodedConcept("C0034375", "UMLS", "Qualitative Evaluations")
+DERIVED_MEASUREMENTS = codes.DCM.DerivedImagingMeasurements
 
 Group = (
     hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations
@@ -42,7 +45,10 @@ def build_sr(
     seg: Dataset,
     algorithm: Algorithm,
     replaces: Reference | None = None,
+    *,
+    flat: bool = False,
 ) -> Dataset:
+    """A `flat` report has no patient coordinates, which some archives refuse."""
     observer = hd.sr.ObserverContext(
         codes.DCM.Device,
         hd.sr.DeviceObserverIdentifyingAttributes(
@@ -59,28 +65,34 @@ def build_sr(
             *(
                 group
                 for segment, description in zip(findings.segments, seg.SegmentSequence, strict=True)
-                for group in _segment_groups(segment, description, findings, source, seg, algorithm)
+                for group in _segment_groups(segment, description, source, seg, algorithm)
             ),
             *(
                 group
                 for mark in findings.landmarks
-                for group in _landmark_groups(mark, source, algorithm)
+                for group in _landmark_groups(mark, source, algorithm, flat)
             ),
         ],
     )
     # Ahead of the measurements, so that a warning is read first. TID 1500 allows any order.
-    report[0].ContentSequence.insert(-1, _remarks([*findings.remarks, NOTICE]))
+    report[0].ContentSequence.insert(-1, _remarks([*findings.warnings, *findings.remarks, NOTICE]))
+    if findings.totals:
+        # OHIF opens blank if any group among the imaging measurements has no place.
+        derived = hd.sr.ContainerContentItem(DERIVED_MEASUREMENTS, relationship_type=CONTAINS)
+        derived.ContentSequence = hd.sr.ContentSequence(
+            [_total_group(t)[0] for t in findings.totals]
+        )
+        report[0].ContentSequence.append(derived)
     # After a correction, the earlier report may lie under another patient.
     if replaces and replaces.study != seg.StudyInstanceUID:
         replaces = None
-    # Only the 3D class can hold patient coordinates, and some archives refuse it.
-    sr = (hd.sr.Comprehensive3DSR if findings.landmarks else hd.sr.ComprehensiveSR)(
+    sr = (hd.sr.Comprehensive3DSR if findings.landmarks and not flat else hd.sr.ComprehensiveSR)(
         evidence=[*source.slices, seg],
         content=report[0],
         is_complete=True,
-        previous_versions=[replaces.as_dataset()] if replaces else None,
+        previous_versions=[as_dataset(replaces)] if replaces else None,
         coding_schemes=[private_scheme()],
-        **series_arguments(f"{findings.title} report", SERIES_NUMBER, algorithm),
+        **series_arguments(f"{findings.title}: report", SERIES_NUMBER, algorithm),
     )
     return source.finish(sr)
 
@@ -88,7 +100,6 @@ def build_sr(
 def _segment_groups(
     segment: Segment,
     description: Dataset,
-    findings: Findings,
     source: Source,
     seg: Dataset,
     algorithm: Algorithm,
@@ -110,7 +121,7 @@ def _segment_groups(
             description.SegmentNumber,
             source_series=hd.sr.SourceSeriesForSegmentation(source.slices[0].SeriesInstanceUID),
         ),
-        finding_sites=[hd.sr.FindingSite(concept(findings.site))],
+        finding_sites=[hd.sr.FindingSite(concept(segment.code))],  # viewers write it by the point
         algorithm_id=hd.sr.AlgorithmIdentification(algorithm.name, algorithm.version),
         measurements=_measurements(segment.measurements),
         **identity,
@@ -120,7 +131,9 @@ def _segment_groups(
     )
 
 
-def _landmark_groups(landmark: Landmark, source: Source, algorithm: Algorithm) -> Iterator[Group]:
+def _landmark_groups(
+    landmark: Landmark, source: Source, algorithm: Algorithm, flat: bool
+) -> Iterator[Group]:
     """The point on a slice, then in the patient. Viewers draw the first that they meet, if 2D."""
     laterality = concept(landmark.laterality) if landmark.laterality else None
     identity: dict[str, Any] = {
@@ -128,21 +141,33 @@ def _landmark_groups(landmark: Landmark, source: Source, algorithm: Algorithm) -
         "finding_type": concept(landmark.code),
         "finding_sites": [hd.sr.FindingSite(concept(landmark.site), laterality)],
     }
-    yield hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        referenced_region=_point(landmark.lps_mm, source), **identity
-    )
-    in_patient = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        referenced_region=hd.sr.ImageRegion3D(
+    region: hd.sr.ImageRegion | hd.sr.ImageRegion3D = _point(landmark.lps_mm, source)
+    if not flat:
+        yield hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+            referenced_region=region, **identity
+        )
+        region = hd.sr.ImageRegion3D(
             hd.sr.GraphicTypeValues3D.POINT,
             np.array([landmark.lps_mm]),
             source.slices[0].FrameOfReferenceUID,
-        ),
+        )
+    measured = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+        referenced_region=region,
         algorithm_id=hd.sr.AlgorithmIdentification(algorithm.name, algorithm.version),
         measurements=_measurements(landmark.measurements),
         **identity,
     )
-    in_patient[0].ContentSequence.extend(_comments(landmark.remarks))
-    yield in_patient
+    measured[0].ContentSequence.extend(_comments(landmark.remarks))
+    yield measured
+
+
+def _total_group(total: Total) -> hd.sr.MeasurementsAndQualitativeEvaluations:
+    group = hd.sr.MeasurementsAndQualitativeEvaluations(
+        hd.sr.TrackingIdentifier(hd.UID(), total.name),
+        measurements=_measurements(total.measurements),
+    )
+    group[0].ContentSequence.extend(_comments([total.remark]))
+    return group
 
 
 def _measurements(measurements: Sequence[Measurement]) -> list[hd.sr.Measurement]:

@@ -114,7 +114,7 @@ def route(
     from node.routing import explain_routes
 
     settings = load_config(config)
-    sender = calling_ae or next(iter(settings.peers.values())).ae_title
+    sender = calling_ae or next(iter(settings.peers.values())).ae_title or ""
     with opened(given) as studies:
         for line in explain_routes(studies, sender, settings.route_of):
             typer.echo(line)
@@ -174,12 +174,20 @@ def evaluate_liver(
     data: Data,
     model: ModelFolder = None,
     split: Annotated[str, Option(help="val or train.")] = "val",
+    record: Annotated[
+        bool, Option("--record", help="Write the errors into --model, for its reports to state.")
+    ] = False,
     device: Device = "auto",
 ) -> None:
     """Print the Dice of each segment and of the whole liver, from the written SEG."""
-    from training.liver.evaluate import evaluate, format_scores
+    from training.liver.evaluate import evaluate, format_scores, record_errors
 
-    typer.echo(format_scores(evaluate(data, split, model, device)))
+    if record and not (model and split == "val"):
+        raise HilumError("--record needs --model, and the val split.")
+    scores = evaluate(data, split, model, device)
+    typer.echo(format_scores(scores))
+    if record and model:
+        record_errors(scores, model)
 
 
 @evaluate.command("willis")

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -29,6 +30,17 @@ from dicom_io.errors import HilumError
 from pipelines.catalogue import pipeline_names
 
 LARGEST_FILE_BYTES = 2**20
+# Where the first key is set, the second must be too.
+PARTNERS = (
+    ("host", "ae_title"),
+    ("ae_title", "host"),
+    ("username", "password_file"),
+    ("password_file", "username"),
+    ("username", "url"),
+    ("token_file", "url"),
+    ("certificate", "private_key"),
+    ("private_key", "certificate"),
+)
 
 
 def _ae_title(title: str) -> str:
@@ -43,6 +55,14 @@ def _host(host: str) -> str:
     if not all(0 < len(label) < 64 for label in labels) or not set(host) <= set(HOST_CHARACTERS):
         raise ValueError("should be a host name or an IP address")
     return host
+
+
+def _url(url: str) -> str:
+    parts = urlsplit(url)
+    plain = url.isascii() and url.isprintable() and not set(url) & set(" @?#")
+    if not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and plain):
+        raise ValueError("should be like https://pacs.example/dicom-web, with no password or query")
+    return url
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -69,6 +89,7 @@ def _suggestion(word: str, known: Iterable[str]) -> str:
 
 
 Device = Literal["auto", "cpu", "cuda"]
+Kind = Literal["seg", "sr", "sr_2d", "images", "no_result"]
 Keyword = Annotated[str, AfterValidator(_keyword)]
 Patterns = Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
 HOST_CHARACTERS = string.ascii_letters + string.digits + ".-_:"
@@ -105,13 +126,22 @@ class TlsSettings(Table):
 
 
 class WebSettings(Table):
+    host: Host = "127.0.0.1"
     port: Port = 8080
     token_file: Location
+    certificate: Location | None = None
+    private_key: Location | None = None
 
 
 class Peer(Table):
-    ae_title: AeTitle
-    host: Host
+    ae_title: AeTitle | None = None
+    host: Host | None = None
+    url: Annotated[str, AfterValidator(_url)] | None = None
+    token_file: Location | None = None
+    username: str | None = None
+    password_file: Location | None = None
+    trusted: Location | None = None
+    takes: list[Kind] = Field(default=["seg", "sr", "images"], min_length=1)
     port: Port | None = None  # a peer that only sends needs none
     tls: bool | None = None  # whether there is a [tls] table
     tls_name: Host | None = None
@@ -163,8 +193,20 @@ class Config(Table):
         return {r.name or r.pipeline: r for r in self.routes}
 
     @model_validator(mode="after")
-    def _tls_has_its_files(self) -> Self:
+    def _keys_come_with_their_partners(self) -> Self:
+        tables: dict[str, Table] = {f"peers.{name}": peer for name, peer in self.peers.items()}
+        for name, table in (tables | ({"web": self.web} if self.web else {})).items():
+            given = table.model_fields_set
+            for key, partner in PARTNERS:
+                if key in given and partner in type(table).model_fields.keys() - given:
+                    raise ValueError(f"{name}.{partner} should be set, since {name}.{key} is")
         for name, peer in self.peers.items():
+            if not (peer.url or peer.ae_title):
+                raise ValueError(f"peers.{name}.ae_title or peers.{name}.url should be set")
+            if peer.url and peer.port:
+                raise ValueError(f"peers.{name} should have a port or a url, not both")
+            if peer.token_file and peer.username:
+                raise ValueError(f"peers.{name} should have a token_file or a username, not both")
             if peer.tls and not self.tls:
                 raise ValueError(f"tls should be set, since peers.{name}.tls is true")
         return self
@@ -183,7 +225,7 @@ class Config(Table):
                         f"routes[{number}].deliver_to should name one of the peers "
                         f"({', '.join(self.peers)}), not {name!r}"
                     )
-                if self.peers[name].port is None:
+                if not (self.peers[name].port or self.peers[name].url):
                     raise ValueError(f"peers.{name}.port should be set, since results go there")
         return self
 
@@ -232,4 +274,6 @@ def _explain(error: ErrorDetails) -> str:
             rule = "should be a table"
         case "path_type":
             rule = "should be a path in quotes"
+    if key.endswith(".url"):  # it may hold a password
+        return f"{key} {rule}"
     return f"{key} {rule}, not {error['input']!r}" if key else rule

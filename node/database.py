@@ -1,7 +1,8 @@
 """The SQLite file, opened and brought up to date."""
 
 import sqlite3
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from alembic import command
@@ -44,6 +45,14 @@ def open_database(path: Path, alone: AbstractContextManager[None] | None = None)
     return sessionmaker(engine, expire_on_commit=False)
 
 
+@contextmanager
+def reading(database: Database) -> Iterator[Session]:
+    """A session that holds up no writer."""
+    with database.begin() as session:
+        session.connection(execution_options={"only_reads": True})
+        yield session
+
+
 def _set_up(connection: sqlite3.Connection, _: object) -> None:
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
@@ -51,4 +60,5 @@ def _set_up(connection: sqlite3.Connection, _: object) -> None:
 
 def _begin(connection: Connection) -> None:
     """Take the write lock at once: SQLite fails a reader that asks for it later, unqueued."""
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    only_reads = connection.get_execution_options().get("only_reads")
+    connection.exec_driver_sql("BEGIN" if only_reads else "BEGIN IMMEDIATE")

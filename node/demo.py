@@ -51,12 +51,16 @@ def run_demo(out: Path) -> None:
                 seg, sr, overlay = (
                     out / f"{name}-{end}" for end in ("seg.dcm", "sr.dcm", "overlay.png")
                 )
-                for received, kept in zip(stored[-2:], (seg, sr), strict=True):
+                images = [out / f"{name}-image-{n}.dcm" for n in range(1, len(stored) - 1)]
+                for received, kept in zip(stored, (seg, sr, *images), strict=True):
                     shutil.copyfile(received, kept)
+                stored.clear()
                 write_overlay(source, seg, sr, overlay)
                 console.print("The PACS received this report on the synthetic scan:\n", _table(sr))
                 console.print(
-                    f"\nSEG      {seg}\nSR       {sr}\nOverlay  {overlay}", soft_wrap=True
+                    f"\nSEG      {seg}\nSR       {sr}\nImages   {out / name}-image-*.dcm\n"
+                    f"Overlay  {overlay}",
+                    soft_wrap=True,
                 )
     console.print(f"\n{NOTICE}")
 

@@ -3,13 +3,15 @@
 import logging
 import shutil
 import time
+from collections.abc import Mapping
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dicom_io.identity import contradict, identity_in, read_filing
-from node.config import Route
-from node.records import AuditEntry, Delivery, DeliveryState, Job, JobState
+from dicom_io.identity import contradict, identity_in
+from node.config import Peer, Route
+from node.records import AuditEntry, DeliveryState, Job, JobState
+from node.results import queue_results
 from node.spool import Spool
 from node.withdrawal import cancel_unsent, hold_unchecked
 from pipelines.outcome import Outcome, Status
@@ -21,7 +23,13 @@ REVERTED = "It is held: its series is back under a patient or study that a corre
 
 
 def finish(
-    session: Session, job: Job, outcome: Outcome, replaced: Job | None, route: Route, spool: Spool
+    session: Session,
+    job: Job,
+    outcome: Outcome,
+    replaced: Job | None,
+    route: Route,
+    peers: Mapping[str, Peer],
+    spool: Spool,
 ) -> None:
     job.reason, job.stage_seconds = outcome.reason, outcome.stage_seconds
     job.failures += outcome.status is Status.FAILED
@@ -33,7 +41,7 @@ def finish(
     else:
         job.status, job.finished_at = outcome.status, time.time()
     if job.status is Status.DONE:
-        _keep_result(session, job, outcome, route, spool)
+        _keep_result(session, job, outcome, route, peers, spool)
         _hold_if_reverted(session, job)
         if replaced and replaced.status == Status.DONE:
             replaced.reason = f"The result of job {job.id} replaces this one."
@@ -51,22 +59,16 @@ def finish(
     logger.log(level, "Job %d, %s on series %r: %s. %s", job.id, job.route, uid, job.status, detail)
 
 
-def _keep_result(session: Session, job: Job, outcome: Outcome, route: Route, spool: Spool) -> None:
+def _keep_result(
+    session: Session,
+    job: Job,
+    outcome: Outcome,
+    route: Route,
+    peers: Mapping[str, Peer],
+    spool: Spool,
+) -> None:
     job.model, job.merit, job.fingerprint = outcome.model, outcome.merit, outcome.fingerprint
-    for kind, path in outcome.files.items():
-        reference, job.filing = read_filing(path)
-        if kind == "sr":
-            job.report = reference._asdict()
-        job.deliveries.extend(
-            Delivery(
-                peer=peer,
-                kind=kind,
-                path=str(path.relative_to(spool.root)),
-                uids=reference._asdict(),
-                status=DeliveryState.HELD if route.hold else DeliveryState.PENDING,
-            )
-            for peer in dict.fromkeys(route.deliver_to)
-        )
+    queue_results(session, job, outcome.files, route, peers, spool)
     session.add(AuditEntry.on(job, "ran", f"{job.model}, weights {outcome.weights_sha256[:16]}"))
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-
-from pydicom.uid import UID
+from mmap import mmap
+from pathlib import Path
 
 from dicom_io.errors import Refusal
 from dicom_io.findings import MANUFACTURER
@@ -11,9 +11,11 @@ from dicom_io.frames import Frame
 from dicom_io.identity import Identity, identity_of
 from dicom_io.limits import read_bounded_header, why_too_large
 from node.config import Route
+from node.holdings import attributes_of
 from node.routing import why_unwanted
 
 LONGEST_IDENTIFIER = 256
+OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,27 +24,26 @@ class Instance:
     series_uid: str
     instance_uid: str
     sender: str
-    content: bytes  # a whole DICOM file; empty if it is unwanted and may not be kept
+    content: bytes | Path  # a whole DICOM file, or one from `Spool.staging`
+    class_uid: str = ""
+    attributes: dict[str, str] = field(default_factory=dict)  # for a search
     address: str = ""
-    patient_id: str = ""
-    accession_number: str = ""
     identity: Identity = field(default_factory=dict)
     unwanted: str | None = None  # why no route takes it
+    too_large: bool = False  # and unwanted, or it would have been refused
     is_our_result: bool = False
 
 
 def look_over(
-    preamble: bytes,
-    encoded: bytes,
-    syntax: UID,
+    file: bytes | mmap,
     sender: str,
     address: str,
     routes: Mapping[str, Route],
     most_bytes: int,
 ) -> Instance:
-    """`preamble` is all of the file that comes before its data set. Raises `Refusal`."""
+    """Raises `Refusal`."""
     try:
-        header = read_bounded_header(encoded, syntax, most_bytes)
+        header = read_bounded_header(file, most_bytes)
         text, unwanted = Frame(header).text, why_unwanted(header, sender, routes)
         is_our_result = text("Manufacturer") == MANUFACTURER and bool(unwanted)
         if (too_large := why_too_large(header)) and not unwanted:
@@ -53,9 +54,10 @@ def look_over(
             instance_uid=text("SOPInstanceUID"),
             sender=sender,
             address=address,
-            content=b"" if too_large else preamble + encoded,
-            patient_id=text("PatientID")[:LONGEST_IDENTIFIER],
-            accession_number=text("AccessionNumber")[:LONGEST_IDENTIFIER],
+            content=file if isinstance(file, bytes) else b"",
+            class_uid=text("SOPClassUID")[:LONGEST_IDENTIFIER],
+            attributes=attributes_of(header),
+            too_large=bool(too_large),
             identity=identity_of(header),
             unwanted=unwanted,
             is_our_result=is_our_result,

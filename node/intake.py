@@ -19,8 +19,9 @@ from dicom_io.identity import Identity, contradict, identity_of
 from node.arrivals import Arrival, ArrivingSeries
 from node.config import Route
 from node.database import Database
+from node.holdings import hold_source
 from node.instances import Instance
-from node.records import AuditEntry, Job, Series
+from node.records import AuditEntry, Holding, Job, Series
 from node.spool import Spool
 from pipelines.outcome import Status
 
@@ -56,13 +57,7 @@ class Intake:
         """
         if instance.is_our_result:
             return
-        with self._lock:
-            study = self._latest[connection] = self._studies.setdefault(
-                instance.study_uid, Arrival()
-            )
-            study.last_object_at, study.broken = time.monotonic(), False
-            study.connections.add(connection)
-            series = study.series.setdefault(instance.series_uid, ArrivingSeries())
+        study, series = self._arrive(instance, connection)
         try:
             if not self._drop(instance, series):
                 self._keep(instance, series)
@@ -70,6 +65,10 @@ class Intake:
             study.turned_away.add(instance.instance_uid)
             raise
         study.turned_away.discard(instance.instance_uid)
+
+    def turn_away(self, instance: Instance, connection: Hashable) -> None:
+        """It could not be written, and its sender is told to try again."""
+        self._arrive(instance, connection)[0].turned_away.add(instance.instance_uid)
 
     def is_sending(self, connection: Hashable) -> None:
         """A part of an object has come. It is most likely one more of the same study."""
@@ -106,6 +105,15 @@ class Intake:
                 del self._studies[uid]
         return bool(quiet)
 
+    def _arrive(self, instance: Instance, connection: Hashable) -> tuple[Arrival, ArrivingSeries]:
+        with self._lock:
+            study = self._latest[connection] = self._studies.setdefault(
+                instance.study_uid, Arrival()
+            )
+            study.last_object_at, study.broken = time.monotonic(), False
+            study.connections.add(connection)
+            return study, study.series.setdefault(instance.series_uid, ArrivingSeries())
+
     def _drop(self, instance: Instance, series: ArrivingSeries) -> bool:
         """A series that was wanted once is kept whoever sends it, since it may be a correction."""
         if not instance.unwanted:
@@ -115,11 +123,11 @@ class Intake:
             if not (series.dropped or series.senders):
                 with self._database.begin() as session:
                     if session.scalar(select(Series.revision).filter_by(series_instance_uid=uid)):
-                        return not instance.content
+                        return instance.too_large
                     self._record(session, instance, "dropped")
                 logger.info("Dropping objects of series %r. %s", uid, instance.unwanted)
                 series.dropped = instance.unwanted
-            return bool(series.dropped) or not instance.content
+            return bool(series.dropped) or instance.too_large
 
     def _keep(self, instance: Instance, series: ArrivingSeries) -> None:
         uid = instance.series_uid
@@ -131,6 +139,7 @@ class Intake:
                 with self._database.begin() as session:
                     row = self._record(session, instance, "received")
                     row.cut_off = row.on_disk = True
+                    hold_source(session, row, instance.attributes)
                 self._spool.make_room(uid)
                 series.files, series.cut_off = len(self._spool.files_of(uid)), True
                 series.senders.add(instance.sender)
@@ -167,7 +176,8 @@ class Intake:
         senders = [*series.senders, instance.sender] if series.revision else [instance.sender]
         series.sender = "\\".join(dict.fromkeys(senders))
         series.study_instance_uid = instance.study_uid
-        series.patient_id, series.accession_number = instance.patient_id, instance.accession_number
+        series.patient_id = instance.attributes.get("PatientID", "")
+        series.accession_number = instance.attributes.get("AccessionNumber", "")
         series.received_at, series.arriving = time.time(), True
         detail = f"from {instance.address}, in study {instance.study_uid}"
         session.add(AuditEntry(actor=instance.sender, action=action, series=series, detail=detail))
@@ -183,7 +193,9 @@ class Intake:
                 study.series[uid].cut_off = False
 
     def _queue(self, session: Session, series: Series, arrived: ArrivingSeries | None) -> None:
-        series.arriving = False
+        series.arriving, count = False, len(self._spool.files_of(series.series_instance_uid))
+        own = update(Holding).filter_by(series_id=series.id, job_id=None)
+        session.execute(own.values(instances=count))
         jobs = session.scalars(
             select(Job).filter_by(series_id=series.id, revision=series.revision)
         ).all()

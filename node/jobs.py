@@ -7,6 +7,8 @@ from datetime import date
 from threading import Event
 
 from sqlalchemy import Select, select
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import selectinload
 
 from dicom_io.errors import HilumError
 from dicom_io.findings import Reference
@@ -14,13 +16,14 @@ from dicom_io.identity import identity_in
 from node.config import Peer, Route
 from node.database import Database
 from node.endings import finish
+from node.notices import update_notice
 from node.records import Job, JobState, Revoked, Series
 from node.routing import RouteFilter
 from node.spool import Spool, sync
 from node.withdrawal import withdraw
 from node.worker import Worker
 from pipelines.offers import Earlier, Offer
-from pipelines.outcome import Outcome, Status
+from pipelines.outcome import Outcome, Status, outcome_of
 
 MAX_INTERRUPTIONS = 10
 SUPERSEDED = Outcome(status=Status.SKIPPED, reason="More slices came, and a later job has them.")
@@ -70,8 +73,20 @@ class Jobs:
             jobs = session.scalars(unfinished.order_by(Job.id)).all()
             for job in jobs:
                 job.status = JobState.RUNNING
+        try:
+            self._run_and_end(jobs)
+        except (OSError, OperationalError):
+            raise
+        except Exception as error:  # a fault of ours must not hold up the queue
+            with self._database.begin() as session:
+                for job in (session.get_one(Job, job.id) for job in jobs):
+                    route = self._routes[job.route]
+                    finish(session, job, outcome_of(error), None, route, self._peers, self._spool)
+        return True
+
+    def _run_and_end(self, jobs: Sequence[Job]) -> None:
         current = [job for job in jobs if job.revision == job.series.revision]
-        earlier, outcomes = self._run(current)
+        route, (earlier, outcomes) = self._routes[jobs[0].route], self._run(current)
         excused = self._stopping.is_set() or self._spool.is_full()
         again = excused and any(outcome.status is Status.FAILED for outcome in outcomes.values())
         with self._database.begin() as session:
@@ -88,8 +103,13 @@ class Jobs:
                 else:
                     outcome = SUPERSEDED if job.id in stale else outcomes[job.id]
                     replaced = session.get_one(Job, earlier.id) if earlier else None
-                    finish(session, job, outcome, replaced, self._routes[job.route], self._spool)
-        return True
+                    finish(session, job, outcome, replaced, route, self._peers, self._spool)
+            if "no_result" in self._kinds(route):
+                rivals = session.scalars(self._rivals(jobs[0]).order_by(Job.id)).all()
+                update_notice(session, rivals, outcomes, route, self._peers, self._spool)
+
+    def _kinds(self, route: Route) -> set[str]:
+        return {kind for peer in route.deliver_to for kind in self._peers[peer].takes}
 
     def _rivals(self, job: Job) -> Select[Job]:
         """The jobs of which only one gives the route's result."""
@@ -107,7 +127,9 @@ class Jobs:
             for job in jobs:
                 self._withdraw_if_corrected(job)
             with self._database.begin() as session:
-                results = session.scalars(self._rivals(jobs[0]).where(HAS_RESULT))
+                results = session.scalars(
+                    self._rivals(jobs[0]).where(HAS_RESULT).options(selectinload(Job.deliveries))
+                )
                 earlier = max(results, key=lambda j: (bool(j.merit), j.finished_at), default=None)
             outcomes = self._choose(jobs, earlier)
         except (HilumError, OSError) as error:
@@ -132,10 +154,13 @@ class Jobs:
 
     def _choose(self, jobs: Sequence[Job], done: Job | None) -> list[Outcome]:
         route = jobs[0].route
+        kinds = self._kinds(self._routes[route])
         offers = [
             Offer(
                 paths=self._spool.files_of(job.series.series_instance_uid),
                 out=self._spool.results_of(job.id),
+                key_images="images" in kinds,
+                flat_report="sr_2d" in kinds,
                 filter=RouteFilter(
                     self._routes[route].when, job.series.senders, date.fromtimestamp(job.created_at)
                 ),
@@ -144,8 +169,12 @@ class Jobs:
         ]
         earlier = None
         if done and done.report:
-            report = Reference(**done.report)
-            earlier = Earlier(merit=done.merit, fingerprint=done.fingerprint, report=report)
+            earlier = Earlier(
+                merit=done.merit,
+                fingerprint=done.fingerprint,
+                report=Reference(**done.report),
+                flat_report=next((d.reference for d in done.deliveries if d.kind == "sr_2d"), None),
+            )
         outcomes = self._worker.choose(route, offers, earlier)
         for offer, outcome in zip(offers, outcomes, strict=True):
             if outcome.files:

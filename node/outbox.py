@@ -9,7 +9,7 @@ from sqlalchemy.orm import aliased
 
 from node.database import Database
 from node.records import REJECTION_NOTE, AuditEntry, Delivery, DeliveryState, Job, JobState, Series
-from node.sender import Problem, Sender, Trouble
+from node.sender import Courier, Problem, Trouble
 from node.spool import Spool
 from node.withdrawal import write_rejection_note
 
@@ -25,7 +25,7 @@ def retry_delay_seconds(failures: int, longest_seconds: float) -> float:
 
 
 class Outbox:
-    def __init__(self, database: Database, spool: Spool, name: str, sender: Sender) -> None:
+    def __init__(self, database: Database, spool: Spool, name: str, sender: Courier) -> None:
         self._database = database
         self._spool = spool
         self._name = name

@@ -14,7 +14,6 @@ from typing import cast
 from pydicom import Dataset, uid
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, build_context, evt, register_uid
 from pynetdicom.association import Association
-from pynetdicom.dsutils import encode_file_meta
 from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.service_class import ServiceClass, StorageServiceClass, VerificationServiceClass
@@ -25,14 +24,14 @@ from dicom_io.errors import HilumError, Refusal
 from node.allowance import Allowance
 from node.config import Config
 from node.connections import LARGEST_PDU_BYTES, Wire, cut
-from node.instances import look_over
+from node.instances import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, look_over
 from node.intake import Intake
 from node.listener import GREETING_SECONDS, Listener
 from node.tls import tls_context
 
 logger = logging.getLogger(__name__)
 
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+SUCCESS = 0x0000
 # The result, source and reason of an A-ASSOCIATE-RJ.
 CALLING_TITLE_UNKNOWN, CALLED_TITLE_UNKNOWN, TOO_MANY = (1, 1, 3), (1, 1, 7), (2, 3, 2)
 ECHO_BYTES = 1024
@@ -151,9 +150,7 @@ class Receiver:
         caller = event.assoc.requestor
         try:
             instance = look_over(
-                bytes(128) + b"DICM" + encode_file_meta(event.file_meta),
-                event.encoded_dataset(include_meta=False),
-                event.context.transfer_syntax,
+                event.encoded_dataset(),
                 caller.ae_title,
                 caller.address,
                 self._config.route_of,
@@ -183,7 +180,7 @@ def _is_served(sop_class: uid.UID | None) -> bool:
     return uid_to_service_class(sop_class) in (StorageServiceClass, VerificationServiceClass)
 
 
-def _addresses(host: str) -> set[object]:
+def _addresses(host: str | None) -> set[object]:
     with suppress(socket.gaierror):
         return {address[0] for *_, address in socket.getaddrinfo(host, None)}
     return set()

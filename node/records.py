@@ -130,6 +130,21 @@ class Delivery(Record):
         return Reference(**self.uids)
 
 
+class Holding(Record):
+    """A series that the node has files of: a source, or one of a job's results."""
+
+    __tablename__ = "holdings"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)  # its source
+    job_id: Mapped[int | None]
+    study_instance_uid: Mapped[str] = mapped_column(index=True)
+    series_instance_uid: Mapped[str]
+    attributes: Mapped[dict[str, str]] = mapped_column(JSON)  # by keyword
+    file_names: Mapped[list[str]] = mapped_column(JSON, default=list)  # of a result
+    instances: Mapped[int | None]  # unknown while it arrives
+
+
 class AuditEntry(Record):
     """Written in the transaction of what it tells. It holds no patient's name or ID."""
 

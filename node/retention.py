@@ -3,11 +3,11 @@
 import logging
 import time
 
-from sqlalchemy import Select, exists, select
+from sqlalchemy import Select, delete, exists, select
 from sqlalchemy.orm import Session, aliased
 
 from node.database import Database
-from node.records import OWED, AuditEntry, Delivery, DeliveryState, Job, JobState, Series
+from node.records import OWED, AuditEntry, Delivery, DeliveryState, Holding, Job, JobState, Series
 from node.spool import Spool
 from pipelines.outcome import Status
 
@@ -41,6 +41,7 @@ class Retention:
         jobs = session.scalars(select(Job).filter_by(series_id=series.id)).all()
         self._spool.remove(series.series_instance_uid, [job.id for job in jobs])
         series.on_disk = False
+        session.execute(delete(Holding).filter_by(series_id=series.id))
         session.add(AuditEntry(action="removed", series=series, detail=f"its files, {why}"))
         for delivery in (delivery for job in jobs for delivery in job.deliveries):
             if delivery.status == DeliveryState.PARKED:

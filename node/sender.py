@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from pathlib import Path
 from ssl import SSLContext
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from pydicom import Dataset, dcmread, uid
+from pydicom import dcmread, uid
 from pydicom.filereader import read_file_meta_info
 from pynetdicom import AE, build_context, evt
 from pynetdicom.association import Association
@@ -41,6 +41,18 @@ class Problem(NamedTuple):
     reason: str
 
 
+class Courier(Protocol):
+    """What an outbox needs of a way to a peer."""
+
+    peer: Peer
+
+    def send(
+        self, paths: Sequence[Path], claim: Callable[[Path], bool]
+    ) -> Iterator[tuple[Path, Problem | None]]: ...
+
+    def interrupt(self) -> None: ...
+
+
 class Sender:
     def __init__(self, ae_title: str, peer: Peer, tls: SSLContext | None = None) -> None:
         self.peer = peer
@@ -62,7 +74,7 @@ class Sender:
             try:
                 sop_classes[path] = read_file_meta_info(path).MediaStorageSOPClassUID
             except Exception as error:  # pydicom raises a dozen kinds on a broken file
-                yield path, _unreadable(path, error)
+                yield path, unreadable(path, error)
         if not sop_classes:
             return
         association = self._associate(set(sop_classes.values()))
@@ -90,7 +102,7 @@ class Sender:
 
     def _associate(self, sop_classes: set[uid.UID]) -> Association | Problem:
         peer = self.peer
-        assert peer.port is not None
+        assert peer.host and peer.port and peer.ae_title
         try:
             association = self._ae.associate(
                 peer.host,
@@ -120,30 +132,27 @@ class Sender:
         except RuntimeError:  # the association has ended
             status = None
         except Exception as error:
-            return _unreadable(path, error)
+            return unreadable(path, error)
         if status is None:
             return Problem(Trouble.UNANSWERED, self._no_answer())
-        return _problem_with(status, dataset)
+        return problem_with(status, f"The peer answered {dataset.SOPClassUID.name} with status")
 
     def _no_answer(self) -> str:
         hint = ", or no TLS session: check both certificates" if self._tls else ""
         return f"No answer from {self.peer.host} port {self.peer.port}{hint}."
 
 
-def _problem_with(status: int, dataset: Dataset) -> Problem | None:
+def problem_with(status: int, said: str) -> Problem | None:
+    """`said` begins the sentence that the status ends."""
     if status == ALREADY_STORED or code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
         return None
-    reason = f"The peer answered {dataset.SOPClassUID.name} with status 0x{status:04X}."
-    return Problem(trouble_of(status), reason)
+    trouble = Trouble.DOUBTFUL if status == PROCESSING_FAILURE else Trouble.PERMANENT
+    return Problem(
+        Trouble.BUSY if status in OUT_OF_RESOURCES else trouble, f"{said} 0x{status:04X}."
+    )
 
 
-def trouble_of(failure: int) -> Trouble:
-    if failure in OUT_OF_RESOURCES:
-        return Trouble.BUSY
-    return Trouble.DOUBTFUL if failure == PROCESSING_FAILURE else Trouble.PERMANENT
-
-
-def _unreadable(path: Path, error: Exception) -> Problem:
+def unreadable(path: Path, error: Exception) -> Problem:
     if isinstance(error, OSError | MemoryError) and not isinstance(error, FileNotFoundError):
         return Problem(Trouble.BUSY, f"{path} cannot be read now.")
     return Problem(Trouble.PERMANENT, f"{path} is missing or damaged.")

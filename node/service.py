@@ -18,10 +18,17 @@ from node.outbox import Outbox
 from node.receiver import Receiver
 from node.records import Delivery, DeliveryState, Job, JobState
 from node.retention import Retention
-from node.sender import Sender
+from node.sender import Courier, Sender
 from node.spool import Spool
 from node.sweeps import Sweep
 from node.tls import tls_context
+from node.web.decoder import Decoder
+from node.web.qido import Qido
+from node.web.routes import dicomweb_routes
+from node.web.server import WebServer
+from node.web.stow import Stow
+from node.web.wado import Wado
+from node.web_sender import WebSender
 from node.worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -35,17 +42,13 @@ def running_node(config: Config) -> Iterator[Database]:
     node, routes = config.node, config.route_of
     with ExitStack() as parts:
         receiver = parts.enter_context(closing(Receiver(config)))
+        web = parts.enter_context(closing(WebServer(config.web))) if config.web else None
         spool = Spool(node.data_dir, node.min_free_gb * 10**9)
         parts.enter_context(spool.claim())
         database = open_database(spool.database)
         intake = Intake(database, spool, routes, node.quiet_seconds)
         worker = Worker(routes, node.device, node.job_seconds)
-        tls = tls_context(config.tls, listening=False) if config.tls else None
-        senders = {
-            name: Sender(node.ae_title, peer, None if peer.tls is False else tls)
-            for name, peer in config.peers.items()
-            if peer.port
-        }
+        senders = _couriers(config)
 
         stopping = Event()
         threads = ThreadPoolExecutor(len(senders) + 5)
@@ -72,6 +75,10 @@ def running_node(config: Config) -> Iterator[Database]:
                 threads.shutdown(wait=True)
 
         parts.enter_context(receiver.serving(intake, quiet_sweep.wake))
+        if web:
+            wado = Wado(database, spool, parts.enter_context(closing(Decoder())))
+            stow = Stow(config, spool, intake, quiet_sweep.wake)
+            parts.enter_context(web.serving(dicomweb_routes(Qido(database, spool), wado, stow)))
         worker.start()
         scheduler.start()
         _warn_of_idle_parts(config, database, set(senders))
@@ -79,13 +86,22 @@ def running_node(config: Config) -> Iterator[Database]:
         yield database
 
 
+def _couriers(config: Config) -> dict[str, Courier]:
+    tls = tls_context(config.tls, listening=False) if config.tls else None
+    return {
+        name: WebSender(name, peer)
+        if peer.url
+        else Sender(config.node.ae_title, peer, None if peer.tls is False else tls)
+        for name, peer in config.peers.items()
+        if peer.url or peer.port
+    }
+
+
 def _warn_of_idle_parts(config: Config, database: Database, destinations: set[str]) -> None:
-    if config.web:
-        logger.warning("This release has no web interface, so [web] has no effect.")
     with database.begin() as session:
         owed = select(Delivery.peer).filter_by(status=DeliveryState.PENDING).distinct()
         for peer in set(session.scalars(owed)) - destinations:
-            logger.warning("Results wait for %r, which is no longer a peer with a port.", peer)
+            logger.warning("Results wait for %r, which no longer takes results.", peer)
         waiting = select(Job.route).where(Job.status.in_(JobState)).distinct()
         for route in set(session.scalars(waiting)) - set(config.route_of):
             logger.warning("Jobs wait for %r, which is no longer a route.", route)

@@ -1,13 +1,16 @@
 """The data folder: received files, results and the database."""
 
 import fcntl
+import filecmp
 import hashlib
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from dicom_io.errors import HilumError
 
@@ -68,8 +71,12 @@ class Spool:
         """Too full to be sure that a result can be written."""
         return self._free_bytes() < min(RESULT_BYTES, self._floor_bytes / 2)
 
-    def holds(self, path: Path, content: bytes) -> bool:
-        if path.stat().st_size != len(content) or path.read_bytes() != content:
+    def holds(self, path: Path, content: bytes | Path) -> bool:
+        if isinstance(content, Path):
+            same = filecmp.cmp(path, content, shallow=False)
+        else:
+            same = path.stat().st_size == len(content) and path.read_bytes() == content
+        if not same:
             return False
         sync(path.parent)  # a crash may have come between its renaming and the sync of that
         return True
@@ -78,19 +85,27 @@ class Spool:
         self.folder_of(series_uid).mkdir(exist_ok=True)
         sync(self._received)
 
-    def store(self, path: Path, content: bytes) -> None:
-        """On return, the file is on the disk, whole. It is never there in part."""
-        descriptor, name = tempfile.mkstemp(dir=self._partial)
+    @contextmanager
+    def staging(self) -> Iterator[IO[bytes]]:
+        """A new file, that is gone afterwards unless `store` has taken it."""
+        path = self._partial / secrets.token_hex()
         try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(descriptor)
-            Path(name).replace(path)
-        except OSError:
-            Path(name).unlink(missing_ok=True)
-            raise
-        sync(path.parent)
+            with open(path, "x+b", opener=partial(os.open, mode=0o600)) as file:
+                yield file
+        finally:
+            path.unlink(missing_ok=True)
+
+    def store(self, path: Path, content: bytes | Path) -> None:
+        """On return, the file is on the disk, whole. It is never there in part."""
+        if isinstance(content, Path):
+            sync(content)
+            content.replace(path)
+            sync(path.parent)
+            return
+        with self.staging() as file:
+            file.write(content)
+            file.flush()
+            self.store(path, Path(file.name))
 
     def remove(self, series_uid: str, job_ids: Iterable[int]) -> None:
         for folder in (self.folder_of(series_uid), *map(self.results_of, job_ids)):

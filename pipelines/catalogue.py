@@ -1,6 +1,6 @@
 """Which pipelines there are. A subpackage with a `pipeline` module is one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from dicom_io.acquisition import Acquisition
 from dicom_io.errors import HilumError
-from dicom_io.findings import Findings, Merit
+from dicom_io.findings import Findings, Merit, Picture
 from dicom_io.volume import Volume
 from pipelines.manifest import Manifest
 
@@ -24,11 +24,17 @@ ROOT = Path(__file__).parent
 class Pipeline:
     build_network: Callable[[Manifest], "nn.Module"]
     analyse: Callable[[Volume, "Model[Any]", Acquisition], Findings]  # raises Refusal
+    illustrate: Callable[[Volume, Findings], Iterable[Picture]]  # the key images
     write_phantom: Callable[[Path], list[Path]]  # a generated series, for the demo
 
 
 class Choice(Protocol):
     """A pipeline's `choice` module, which the receiver uses too, and so loads no torch."""
+
+    TITLE: str  # of its results
+
+    def is_its_anatomy(self, acquisition: Acquisition, found_nothing: bool) -> bool:
+        """Whether a radiologist would miss the result of a scan that has none."""
 
     def objection(self, acquisition: Acquisition) -> str | None:
         """Why a stack is not for this pipeline."""

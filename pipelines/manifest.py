@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from dicom_io.errors import HilumError
@@ -24,6 +24,8 @@ class Manifest:
     spacing_mm: float
     window: list[float]  # [low, high], in HU, or in units that the pipeline defines
     labels: list[str]  # the names of what the model finds, in order
+    # What evaluation has measured, for the report to state. The pipeline defines the keys.
+    errors: dict[str, dict[str, float]] = field(default_factory=dict)
     format: int = FORMAT
 
     def __post_init__(self) -> None:

@@ -31,6 +31,8 @@ class Offer:
     paths: Sequence[Path]  # one series
     out: Path  # the folder for its results
     filter: Filter | None = None
+    key_images: bool = True
+    flat_report: bool = False  # a 2D one as well, where the report is 3D
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,7 @@ class Earlier:
     merit: Merit
     fingerprint: bytes  # both are empty if its series has been corrected since
     report: Reference
+    flat_report: Reference | None = None
 
     @property
     def bar(self) -> Merit:

@@ -2,19 +2,20 @@
 
 import logging
 import time
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
+from pydicom import Dataset
 
 from dicom_io.acquisition import Acquisition
-from dicom_io.errors import Refusal, Unwanted
-from dicom_io.findings import Algorithm, Findings, Merit, Reference
+from dicom_io.findings import Algorithm, Findings, Merit, Picture
 from dicom_io.fingerprint import entry_for, keys_in, keys_of
+from dicom_io.key_images import build_key_images
 from dicom_io.pixels import read_volume
 from dicom_io.seg import build_seg
 from dicom_io.series import acquisition_of
@@ -22,15 +23,13 @@ from dicom_io.source import Source
 from dicom_io.sr import build_sr
 from dicom_io.stack import Stack
 from dicom_io.volume import Volume
-from pipelines.catalogue import ROOT, bundled_model, load_pipeline
+from pipelines.catalogue import bundled_model, load_pipeline
 from pipelines.offers import BETTER_TAKEN, UNCHANGED, Earlier, Offer, wanted_stacks
-from pipelines.outcome import Outcome, Status
+from pipelines.outcome import Outcome, Status, outcome_of
 from pipelines.runtime.device import choose_device
 from pipelines.runtime.model import load_model
 
 logger = logging.getLogger(__name__)
-
-OWN_CODE = (str(ROOT), str(ROOT.with_name("dicom_io")))
 
 
 @dataclass
@@ -48,8 +47,15 @@ class Attempt:
         try:
             yield
         except Exception as error:
-            self.outcome = self.outcome or _outcome_of(error)
+            self.outcome = self.outcome or outcome_of(error)
         self.seconds[name] = round(self.seconds.get(name, 0) + time.perf_counter() - start, 3)
+
+
+class Analysis(NamedTuple):
+    stack: Stack
+    findings: Findings
+    fingerprint: bytes
+    pictures: list[Picture]
 
 
 class Processor:
@@ -101,28 +107,33 @@ class Processor:
                 continue
             # The earlier result's own stack, with more slices, need not beat it.
             to_beat = [] if known and keys > known and not best else bar
-            findings, fingerprint = (
-                self._analyse(attempt, stack) if promise > to_beat else (None, b"")
-            )
-            if findings or promise <= to_beat:
+            analysis = self._analyse(attempt, stack) if promise > to_beat else None
+            if analysis or promise <= to_beat:
                 beaten.append(attempt)
-            if findings and findings.merit > to_beat:
-                best, bar = (attempt, stack, findings, fingerprint), findings.merit
+            if analysis and analysis.findings.merit > to_beat:
+                best, bar = (attempt, analysis), analysis.findings.merit
         for attempt in beaten:
             attempt.outcome = None
         if best:
-            self._write(*best, earlier.report if earlier else None)
+            self._write(*best, earlier)
         return [attempt.outcome or BETTER_TAKEN for attempt in attempts]
 
-    def _analyse(self, attempt: Attempt, stack: Stack) -> tuple[Findings | None, bytes]:
-        volume = findings = None
+    def _analyse(self, attempt: Attempt, stack: Stack) -> Analysis | None:
+        volume = findings = pictures = None
         fingerprint = bytearray()
         with attempt.stage("read"):
             volume = read_volume(stack, lambda *frame: fingerprint.extend(entry_for(*frame)))
         with attempt.stage("analyse"):
             if volume:
                 findings = self._on_any_device(volume, acquisition_of(stack))
-        return findings, bytes(fingerprint)
+        # Drawn now, so that the volume need not be kept while the next is read.
+        with attempt.stage("draw"):
+            if volume and findings:
+                wanted = attempt.offer.key_images
+                pictures = list(self.pipeline.illustrate(volume, findings)) if wanted else []
+        if findings is None or pictures is None:
+            return None
+        return Analysis(stack, findings, bytes(fingerprint), pictures)
 
     def _on_any_device(self, volume: Volume, acquisition: Acquisition) -> Findings:
         if self.model.device.type != "cpu":
@@ -133,33 +144,17 @@ class Processor:
             torch.cuda.empty_cache()
         return self.pipeline.analyse(volume, self._cpu_model, acquisition)
 
-    def _write(
-        self,
-        attempt: Attempt,
-        stack: Stack,
-        findings: Findings,
-        fingerprint: bytes,
-        replaces: Reference | None,
-    ) -> None:
-        out = attempt.offer.out
-        seg = sr = None
+    def _write(self, attempt: Attempt, analysis: Analysis, earlier: Earlier | None) -> None:
+        out, findings, objects = attempt.offer.out, analysis.findings, {}
         with attempt.stage("build"):
-            left = [f"Another stack of the series was left. {why}" for why in stack.refused_beside]
-            findings = replace(findings, remarks=[*findings.remarks, *left])
-            if replaces:
-                findings = findings.replacing()
-            source = Source(stack)
-            seg = build_seg(
-                findings, source, self.algorithm, keep_empty_frames=self.keep_empty_frames
-            )
-            sr = build_sr(findings, source, seg, self.algorithm, replaces)
-        if seg is None or sr is None:
+            objects = dict(self._build(analysis, earlier, attempt.offer.flat_report))
+        if not objects:
             return
         with attempt.stage("write"):
             out.mkdir(parents=True, exist_ok=True)
-            files = {"seg": out / "seg.dcm", "sr": out / "sr.dcm"}
-            seg.save_as(files["seg"], enforce_file_format=True)
-            sr.save_as(files["sr"], enforce_file_format=True)
+            files = {kind: out / f"{kind}.dcm" for kind in objects}
+            for kind, path in files.items():
+                objects[kind].save_as(path, enforce_file_format=True)
             attempt.outcome = Outcome(
                 status=Status.DONE,
                 model=f"{self.algorithm.name} {self.algorithm.version}",
@@ -169,19 +164,21 @@ class Processor:
                 stage_seconds=attempt.seconds,
                 merit=findings.merit,
                 provisional=findings.provisional,
-                fingerprint=fingerprint,
+                fingerprint=analysis.fingerprint,
             )
 
-
-def _outcome_of(error: Exception) -> Outcome:
-    if isinstance(error, Unwanted):
-        return Outcome(status=Status.SKIPPED, reason=str(error))
-    if isinstance(error, Refusal):
-        return Outcome(status=Status.REFUSED, reason=str(error))
-    if isinstance(error, OSError):
-        return Outcome(status=Status.FAILED, reason=str(error))
-    # A library's message can quote a patient's details, so only its kind and place show.
-    frames = traceback.extract_tb(error.__traceback__)
-    frame = [frame for frame in frames if frame.filename.startswith(OWN_CODE)][-1]
-    where = f"{Path(frame.filename).name}, line {frame.lineno}"
-    return Outcome(status=Status.FAILED, reason=f"{type(error).__name__} in {where}.")
+    def _build(
+        self, analysis: Analysis, earlier: Earlier | None, flat_too: bool
+    ) -> Iterator[tuple[str, Dataset]]:
+        stack, findings, _, pictures = analysis
+        left = [f"Another stack of the series was left. {why}" for why in stack.refused_beside]
+        findings = replace(findings, remarks=[*findings.remarks, *left])
+        findings, source = findings.replacing() if earlier else findings, Source(stack)
+        seg = build_seg(findings, source, self.algorithm, keep_empty_frames=self.keep_empty_frames)
+        yield "seg", seg
+        report = partial(build_sr, findings, source, seg, self.algorithm)
+        yield "sr", report(earlier.report if earlier else None)
+        if flat_too and findings.landmarks:
+            yield "sr_2d", report(earlier.flat_report if earlier else None, flat=True)
+        images = build_key_images(pictures, findings, source, self.algorithm)
+        yield from ((f"image_{number}", image) for number, image in enumerate(images, start=1))

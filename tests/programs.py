@@ -26,10 +26,14 @@ HILUM = str(Path(sys.executable).with_name("hilum"))
 ENVIRONMENT = os.environ | {"TCP_NODELAY": "1"}
 
 
+def need(installed, name):
+    if not installed:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
 def program(name):
     path = shutil.which(name, path=SEARCH_PATH + os.pathsep + os.environ["PATH"])
-    if path is None or (name.endswith("scu") and Path(path).parent == Path(HILUM).parent):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    need(path and not (name.endswith("scu") and Path(path).parent == Path(HILUM).parent), name)
     return path
 
 
@@ -71,6 +75,7 @@ def dciodvfy_errors(path):
         "ComprehensiveSR",
         "Comprehensive3DSR",
         "KeyObjectSelectionDocument",
+        "SCImage",
     } & set(report), report
     return [line for line in report if "Error" in line]
 
@@ -106,6 +111,7 @@ class Node:
         self.port = free_port()
         self.data = folder / "data"
         self.config = folder / "config.toml"
+        peer = peer if "takes" in peer else f'takes = ["seg", "sr"]\n{peer}'
         node += "" if "min_free_gb" in node else "\nmin_free_gb = 0.1"
         self.config.write_text(
             f"[node]\nport = {self.port}\nquiet_seconds = {quiet_seconds}\n{node}\n"
@@ -133,6 +139,17 @@ class Node:
         finally:
             self.process.kill()
             self.process.wait()
+
+    def with_web(self, lines=""):
+        self.web_port = free_port()
+        self.dicomweb = f"http://{LOOPBACK}:{self.web_port}/dicom-web"
+        with self.config.open("a") as config:
+            config.write(f'[web]\nport = {self.web_port}\ntoken_file = "token"\n{lines}\n')
+        return self
+
+    @property
+    def authorization(self):
+        return {"Authorization": f"Bearer {self.config.with_name('token').read_text().strip()}"}
 
     def send(self, paths):
         assert self.receipts(paths) == [None] * len(paths)
@@ -164,12 +181,20 @@ class Node:
 
 
 class Orthanc:
-    def __init__(self, folder):
-        self.port, self._http_port, self._folder = free_port(), free_port(), folder
+    def __init__(self, folder, **settings):
+        self.port, self.http_port, self._folder = free_port(), free_port(), folder
+        self._settings = settings
+        self.dicomweb = f"http://{LOOPBACK}:{self.http_port}/dicom-web"
+
+    @staticmethod
+    def with_dicomweb(folder, **settings):
+        plugin = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+        need(plugin.exists(), "Orthanc's DICOMweb plugin")
+        return Orthanc(folder, Plugins=[str(plugin)], **settings)
 
     def get(self, path):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{LOOPBACK}:{self._http_port}{path}") as response:
+        with direct.open(f"http://{LOOPBACK}:{self.http_port}{path}") as response:
             return response.read()
 
     def json(self, path):
@@ -181,12 +206,12 @@ class Orthanc:
         settings = {
             "DicomAet": "PACS",
             "DicomPort": self.port,
-            "HttpPort": self._http_port,
+            "HttpPort": self.http_port,
             "StorageDirectory": str(self._folder),
             "RemoteAccessAllowed": False,
         }
         config, log = self._folder / "orthanc.json", self._folder / "orthanc.log"
-        config.write_text(json.dumps(settings))
+        config.write_text(json.dumps(settings | self._settings))
         with log.open("w") as stream:
             process = subprocess.Popen([program("Orthanc"), config], stderr=stream, env=ENVIRONMENT)
         try:

@@ -130,6 +130,16 @@ def test_below_the_floor_a_slice_is_turned_away_and_its_study_waits_for_it(parts
     assert [job.status for job in parts.all(Job)] == ["done"]
 
 
+def test_a_fault_in_the_node_itself_fails_one_job_and_quotes_nothing(parts):
+    parts.worker.meanwhile = lambda: int("A^Patient")
+    parts.finish("a")
+    parts.worker.meanwhile = lambda: None
+    parts.finish("b")
+    failed, done = parts.all(Job)
+    assert (failed.status, done.status) == ("failed", "done")
+    assert failed.reason.startswith("ValueError in jobs.py") and "Patient" not in failed.reason
+
+
 def test_a_full_disk_fails_no_job(parts):
     def fill():
         parts.spool.free_bytes = 0

@@ -23,7 +23,7 @@ def write_results(paths, folder, keep_empty_frames=False):
     """Labels that follow from the image's random values, so that any mirror or shift shows."""
     stack, volume = read(paths)
     labels = Volume(labels_of(volume.voxels.round()), volume.affine)
-    findings = describe(labels, [], Scanned(Phase.PORTAL, True, 3))
+    findings = describe(labels, [], Scanned(Phase.PORTAL, True, 3), {})
     source = Source(stack)
     seg = build_seg(findings, source, ALGORITHM, keep_empty_frames=keep_empty_frames)
     seg.save_as(folder / "seg.dcm", enforce_file_format=True)

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from dicom_io.errors import Refusal
+from dicom_io.errors import NothingFound, Refusal
 from dicom_io.volume import Array, Grid, Volume
 from pipelines.runtime.resampling import Field
 
@@ -40,7 +40,7 @@ def check_grid(grid: Grid, step_mm: float) -> None:
 
 def check_found(probabilities: Field) -> None:
     if _liver_ml(probabilities) < TRACE_ML:
-        raise Refusal(NO_LIVER)
+        raise NothingFound(NO_LIVER)
 
 
 def check_whole(probabilities: Field, labels: Volume, scan: Volume) -> list[str]:

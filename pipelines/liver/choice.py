@@ -7,6 +7,7 @@ from enum import StrEnum
 from dicom_io.acquisition import Acquisition
 from dicom_io.findings import Merit
 
+TITLE = "Liver segments"
 # Thinner slices than these add nothing at the model's spacing.
 THIN_ENOUGH_MM = 3.0
 CLEARLY_BRIGHTER_HU = 10
@@ -48,6 +49,11 @@ def objection(acquisition: Acquisition) -> str | None:
     if units not in ("", "HU", "US") and not units.startswith("HOUNSFIELD"):
         return f"The liver pipeline takes HU, and these values are {acquisition.rescale_type}."
     return None
+
+
+def is_its_anatomy(acquisition: Acquisition, found_nothing: bool) -> bool:
+    """A CT of the chest cuts through the liver, and nobody expects a result from it."""
+    return not found_nothing and (not acquisition.regions or "abdomen" in acquisition.regions)
 
 
 def stated_phase(acquisition: Acquisition) -> Phase | None:

@@ -1,15 +1,16 @@
 """What the liver report says."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from dicom_io.findings import PRIVATE_SCHEME, Code, Findings, Measurement, Segment
+from dicom_io.findings import PRIVATE_SCHEME, Code, Findings, Measurement, Segment, Total
 from dicom_io.volume import Volume, bounding_box
-from pipelines.liver.anatomy import LIVER, SEGMENTS
-from pipelines.liver.choice import Phase
+from pipelines.liver.anatomy import LIVER, NUMERALS, SEGMENTS
+from pipelines.liver.choice import TITLE, Phase
+from pipelines.liver.sums import DISAGREEMENT, INCLUDED, SUMS, Errors, error_text, summed
 
 PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
 VOLUME = Code("118565006", "SCT", "Volume")
@@ -27,7 +28,7 @@ class Scanned(NamedTuple):
     step_mm: float
 
 
-def describe(labels: Volume, warnings: list[str], scanned: Scanned) -> Findings:
+def describe(labels: Volume, warnings: list[str], scanned: Scanned, errors: Errors) -> Findings:
     liver = labels.crop(bounding_box(labels.voxels))
     counts = np.array([np.count_nonzero(liver.voxels == n) for n in range(1, len(SEGMENTS) + 1)])
     liver_ml = float(counts.sum() * liver.grid.voxel_ml)
@@ -51,25 +52,49 @@ def describe(labels: Volume, warnings: list[str], scanned: Scanned) -> Findings:
             )
         )
     warnings = [*warnings, *unseen]
+    sums = {
+        name: {
+            "segments": SUMS[name].numerals,
+            "volume_ml": round(count * liver.grid.voxel_ml),
+            "share_percent": round(100 * count / counts.sum()),
+            "error": errors.get(name),
+        }
+        for name, count in summed(dict(zip(NUMERALS, counts.tolist(), strict=True))).items()
+    }
     return Findings(
-        title="Liver segments, WARNING" if warnings else "Liver segments",
+        title=f"{TITLE}, WARNING" if warnings else TITLE,
         procedure=PROCEDURE,
         site=LIVER,
         labels=labels,
         segments=segments,
+        totals=[_total(SUMS[name].title, its) for name, its in sums.items()],
+        warnings=warnings,
         remarks=[
-            *warnings,
             f"Liver volume {liver_ml:.0f} ml. Volumes include tumours and vessels.",
             *_technique(scanned),
             "The model expects all eight segments: after a resection, its labels do not hold.",
+            DISAGREEMENT,
         ],
         summary={
             "liver_volume_ml": round(liver_ml, 1),
             "segments": figures,
+            "sums": sums,
             "phase": scanned.phase,
             "slice_step_mm": round(scanned.step_mm, 2),
             "warnings": warnings,
         },
+    )
+
+
+def _total(title: str, figures: Mapping[str, Any]) -> Total:
+    return Total(
+        name=title,
+        measurements=[
+            Measurement(name=VOLUME, value=figures["volume_ml"], unit=MILLILITRE),
+            Measurement(name=SHARE, value=figures["share_percent"], unit=PER_CENT),
+        ],
+        remark=f"Segments {', '.join(figures['segments'])}. {INCLUDED} "
+        f"The model's error in this share: {error_text(figures['error'])}.",
     )
 
 

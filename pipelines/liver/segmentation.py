@@ -5,7 +5,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from dicom_io.errors import Refusal
+from dicom_io.errors import NothingFound
 from dicom_io.volume import Array, Grid, Volume, bounding_box
 from pipelines.liver.checks import NO_LIVER
 from pipelines.runtime.labelling import best_class
@@ -56,14 +56,14 @@ def _find_liver(image: Field, model: Model[UNet]) -> tuple[Array, Array]:
     """The largest thing that looks like liver: the corners of the box round it, and its centre."""
     body = (image.values[0] > 0.2).cpu().numpy()
     if not body.any():
-        raise Refusal(NO_LIVER)
+        raise NothingFound(NO_LIVER)
     corners_mm = image.grid.crop(bounding_box(body)).corners_mm
     grid = covering_grid(
         corners_mm, model.manifest.spacing_mm, model.network, 0, corners_mm.min(axis=0)
     )
     liver = (foreground(grid, image, model.network).values[0] > 0).cpu().numpy()
     if not liver.any():
-        raise Refusal(NO_LIVER)
+        raise NothingFound(NO_LIVER)
     organ = _largest_piece(liver)
     return grid.crop(bounding_box(organ)).corners_mm, grid.to_lps(np.argwhere(organ).mean(axis=0))
 

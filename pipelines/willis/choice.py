@@ -6,6 +6,7 @@ from dicom_io.acquisition import Acquisition
 from dicom_io.findings import Merit
 from pipelines.willis.anatomy import BIFURCATIONS
 
+TITLE = "Circle of Willis"
 OTHER_IMAGES = frozenset(
     {"P", "PHASE", "PHASE MAP", "VELOCITY MAP", "DIFFUSION", "ADC", "SWI", "SW_M", "PCA", "M_PCA",
      "MSUM", "FLOW_ENCODED", "REAL", "IMAGINARY"}
@@ -31,6 +32,12 @@ def objection(acquisition: Acquisition) -> str | None:
     if what := _other_technique(acquisition):
         return f"The willis pipeline takes time-of-flight images, and this series {what}."
     return None
+
+
+def is_its_anatomy(acquisition: Acquisition, found_nothing: bool) -> bool:
+    """A TOF of the head in which no artery can be followed needs a radiologist all the more."""
+    elsewhere = acquisition.regions and "head" not in acquisition.regions
+    return not elsewhere and (_says_tof(acquisition) or not found_nothing)
 
 
 def promise(acquisition: Acquisition) -> Merit:

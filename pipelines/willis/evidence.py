@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
 
-from dicom_io.errors import Refusal
+from dicom_io.errors import NothingFound
 from dicom_io.volume import Array, Grid
 from pipelines.runtime.resampling import Field, positions
 from pipelines.willis.anatomy import ARTERIES, BIFURCATIONS, beside, branches_of
@@ -68,7 +68,7 @@ def gather_evidence(graph: nx.MultiGraph, image: Field, networks: RingNetworks) 
     ranked = np.argsort(-by_graph.max(axis=1)).tolist()
     candidates = [node for node in ranked if graph.degree[node] > 2][:MOST_CANDIDATES]
     if not candidates:
-        raise Refusal(NO_ANGIOGRAM)
+        raise NothingFound(NO_ANGIOGRAM)
     grids = (Grid.axial(sketch.lps_mm[node], PATCH_SHAPE, PATCH_MM) for node in candidates)
     patches = torch.stack([image.at(positions(grid, image.values.device)) for grid in grids])
     by_patch = networks.classifier(patches).softmax(dim=1)[:, :-1].logit(1e-6).cpu().numpy()

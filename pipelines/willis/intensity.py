@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dicom_io.errors import Refusal
+from dicom_io.errors import NothingFound
 from dicom_io.volume import Volume
 from pipelines.manifest import Manifest
 from pipelines.runtime.resampling import Field, condense
@@ -22,7 +22,7 @@ def condense_tof(scan: Volume, manifest: Manifest, device: torch.device) -> Fiel
     rank = max(sample.size - int(BRIGHTEST_ML / scan.grid.voxel_ml / 4) - 1, 0)
     blood = float(np.partition(sample, rank)[rank])
     if not blood > 0:
-        raise Refusal(NO_ANGIOGRAM)
+        raise NothingFound(NO_ANGIOGRAM)
     low, high = manifest.window
     return condense(scan, (low * blood, high * blood), manifest.spacing_mm, device)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dicom_io.acquisition import UNSTATED, Acquisition
-from dicom_io.errors import Refusal
+from dicom_io.errors import NothingFound, Refusal
 from dicom_io.findings import Findings
 from dicom_io.synthetic import TOF, write_series
 from dicom_io.volume import Grid, Volume
@@ -19,6 +19,7 @@ from pipelines.willis.graph import extract_graph
 from pipelines.willis.intensity import NO_ANGIOGRAM
 from pipelines.willis.network import RingNetworks
 from pipelines.willis.phantom import head
+from pipelines.willis.pictures import illustrate
 from pipelines.willis.report import describe
 from pipelines.willis.ring import Seen, read_ring
 from pipelines.willis.vessels import Arteries, find_arteries, look_round
@@ -47,7 +48,7 @@ def analyse(
     ring = read_ring(scan, arteries.fine.grid, evidence, model.network)
     # In a scan without flow, the network outlines scraps of gyri and fat. None of them runs on.
     if not ring.found or not any(ring.arteries[artery] is Seen.YES for artery in MAIN_ARTERIES):
-        raise Refusal(NO_ANGIOGRAM)
+        raise NothingFound(NO_ANGIOGRAM)
     named_mm = np.array([bifurcation.lps_mm for bifurcation in ring.found.values()])
     labels = Volume(arteries.on(scan.grid, named_mm), scan.affine)
     findings = describe(ring, labels, acquisition.step_mm or float(scan.grid.spacing_mm[0]))
@@ -61,7 +62,7 @@ def write_phantom(folder: Path) -> list[Path]:
 def _evidence(arteries: Arteries, networks: RingNetworks) -> Evidence:
     graph = extract_graph(arteries.mask)
     if not 0 < len(graph) <= MOST_JUNCTIONS:
-        raise Refusal(NO_ANGIOGRAM)
+        raise NothingFound(NO_ANGIOGRAM)
     return gather_evidence(graph, arteries.image, networks)
 
 
@@ -77,4 +78,6 @@ def _check_grid(grid: Grid, step_mm: float) -> None:
         )
 
 
-PIPELINE = Pipeline(build_network=RingNetworks, analyse=analyse, write_phantom=write_phantom)
+PIPELINE = Pipeline(
+    build_network=RingNetworks, analyse=analyse, illustrate=illustrate, write_phantom=write_phantom
+)

@@ -6,6 +6,7 @@ from typing import Any
 from dicom_io.findings import PRIVATE_SCHEME, Code, Findings, Landmark, Measurement, Segment
 from dicom_io.volume import Volume
 from pipelines.willis.anatomy import KINDS, SIDES, branches_of, kind_of, side_of, title_of
+from pipelines.willis.choice import TITLE
 from pipelines.willis.continuity import MAIN_ARTERIES
 from pipelines.willis.measuring import Unmeasured, angle_degrees
 from pipelines.willis.ring import RING_ARTERIES, Bifurcation, Ring, Seen
@@ -13,6 +14,7 @@ from pipelines.willis.ring import RING_ARTERIES, Bifurcation, Ring, Seen
 PROCEDURE = Code("25056-3", "LN", "MRI unspecified body region")
 CIRCLE_OF_WILLIS = Code("11279006", "SCT", "Circle of Willis")
 ARTERY = Code("51114001", "SCT", "Artery")
+ARTERY_RGB = (230, 60, 50)
 LATERALITY = {"L": Code("7771000", "SCT", "Left"), "R": Code("24028007", "SCT", "Right")}
 CONFIDENCE = Code("111012", "DCM", "Certainty of Finding")
 PER_CENT = Code("%", "UCUM", "Percent")
@@ -29,13 +31,14 @@ def describe(ring: Ring, labels: Volume, step_mm: float) -> Findings:
     warnings = _warnings(ring)
     figures = {name: _figures(name, bifurcation) for name, bifurcation in ring.found.items()}
     return Findings(
-        title="Circle of Willis, WARNING" if warnings else "Circle of Willis",
+        title=f"{TITLE}, WARNING" if warnings else TITLE,
         procedure=PROCEDURE,
         site=CIRCLE_OF_WILLIS,
         labels=labels,
-        segments=[Segment(name="Arteries", code=ARTERY, colour_rgb=(230, 60, 50))],
+        segments=[Segment(name="Arteries", code=ARTERY, colour_rgb=ARTERY_RGB)],
         landmarks=[_landmark(name, its) for name, its in figures.items()],
-        remarks=[*warnings, *_remarks(ring), f"Slices: {step_mm:.3g} mm apart.", LIMITS],
+        warnings=warnings,
+        remarks=[*_remarks(ring), f"Slices: {step_mm:.3g} mm apart.", LIMITS],
         summary={
             "bifurcations": figures,
             "not_found": ring.not_found,
@@ -115,9 +118,10 @@ def _landmark(name: str, figures: dict[str, Any]) -> Landmark:
             code = Code(f"ANGLE_{ROLES[first]}_{ROLES[second]}", PRIVATE_SCHEME, meaning)
             measurements.append(Measurement(name=code, value=degrees, unit=DEGREE))
     kind, title = KINDS[kind_of(name)], title_of(name)
+    title = title[0].upper() + title[1:]
     return Landmark(
-        name=title[0].upper() + title[1:],
-        code=Code(kind_of(name), PRIVATE_SCHEME, kind.title[0].upper() + kind.title[1:]),
+        name=title,
+        code=Code(name, PRIVATE_SCHEME, title),  # with its side, since viewers list the code alone
         site=kind.site,
         laterality=LATERALITY.get(side_of(name)),
         lps_mm=figures["lps_mm"],

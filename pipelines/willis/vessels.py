@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage
 from torch.nn import functional
 
-from dicom_io.errors import Refusal
+from dicom_io.errors import NothingFound
 from dicom_io.volume import Array, Grid, Volume, bounding_box
 from pipelines.runtime.model import Model
 from pipelines.runtime.resampling import Field
@@ -97,7 +97,7 @@ def _densest_knot(coarse: Field) -> Array:
     """Nowhere else in a head are so many wide arteries so close together."""
     mask = (coarse.values > 0).float()
     if not mask.any():
-        raise Refusal(NO_ANGIOGRAM)
+        raise NothingFound(NO_ANGIOGRAM)
     grid = coarse.grid.coarsened(np.full(3, 4))
     share = functional.avg_pool3d(mask, 4)[0].cpu().numpy()
     density = ndimage.gaussian_filter(share, KNOT_MM / grid.spacing_mm, mode="constant")

@@ -1,6 +1,6 @@
 """`hilum evaluate liver`: Dice, measured on the SEG that a PACS would get."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +11,8 @@ from dicom_io.seg import read_seg
 from dicom_io.synthetic import write_series
 from dicom_io.volume import Array
 from pipelines.liver.anatomy import NUMERALS
+from pipelines.liver.sums import SUMS, error_text, summed
+from pipelines.manifest import Manifest
 from pipelines.outcome import Status
 from pipelines.processor import Processor
 from pipelines.progress import show_progress
@@ -23,6 +25,7 @@ class Score:
     segment_dice: list[float]  # NaN for a segment that neither labelling has
     liver_dice: float
     refusal: str | None
+    share_errors: dict[str, float]  # for each sum, in percentage points; empty if refused
 
 
 def evaluate(data: Path, split: str, model: Path | None, device: str) -> list[Score]:
@@ -41,6 +44,24 @@ def dice(first: Array, second: Array) -> float:
     return float(2 * np.count_nonzero(first & second) / total) if total else float("nan")
 
 
+def errors_of(scores: list[Score]) -> dict[str, dict[str, float]]:
+    """Of each sum's share, over the scans that got a result."""
+    given = [score.share_errors for score in scores if score.share_errors]
+    points = {name: np.abs([errors[name] for errors in given]) for name in SUMS if given}
+    return {
+        name: {
+            "mean_points": round(float(its.mean()), 1),
+            "worst_points": round(float(its.max()), 1),
+            "scans": len(its),
+        }
+        for name, its in points.items()
+    }
+
+
+def record_errors(scores: list[Score], model: Path) -> None:
+    replace(Manifest.read(model), errors=errors_of(scores)).write(model)
+
+
 def format_scores(scores: list[Score]) -> str:
     """A row for each case, and their mean. The background is never counted."""
     rows = np.array([[*s.segment_dice, np.nanmean(s.segment_dice), s.liver_dice] for s in scores])
@@ -49,6 +70,7 @@ def format_scores(scores: list[Score]) -> str:
     lines = ["case".ljust(width) + "".join(f"{h:>7}" for h in (*NUMERALS, "I-VIII", "liver"))]
     for name, row in zip([*names, "mean"], [*rows, np.nanmean(rows, axis=0)], strict=True):
         lines.append(name.ljust(width) + "".join(f"{value:7.3f}" for value in row))
+    lines += [f"{SUMS[name].title}: {error_text(its)}" for name, its in errors_of(scores).items()]
     lines += [f"{s.case} was refused, and counts as 0. {s.refusal}" for s in scores if s.refusal]
     return "\n".join(lines)
 
@@ -65,9 +87,20 @@ def _score(case: Case, processor: Processor) -> Score:
             found[[frame.header.InstanceNumber - 1 for frame in stack.frames]] = labels.voxels
         elif outcome.status is not Status.REFUSED:
             raise HilumError(f"{case.name} could not be scored: {outcome.reason}")
+    true_shares = _shares(truth.voxels)
     return Score(
         case=case.name,
         segment_dice=[dice(found == n, truth.voxels == n) for n in range(1, len(NUMERALS) + 1)],
         liver_dice=dice(found > 0, truth.voxels > 0),
         refusal=outcome.reason,
+        share_errors={
+            name: share - true_shares[name] for name, share in _shares(found).items() if true_shares
+        },
     )
+
+
+def _shares(labels: Array) -> dict[str, float]:
+    counts = np.bincount(labels.ravel().astype(np.uint8), minlength=len(NUMERALS) + 1)[1:]
+    if not counts.any():
+        return {}
+    return summed(dict(zip(NUMERALS, 100 * counts / counts.sum(), strict=True)))

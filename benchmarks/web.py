@@ -1,0 +1,96 @@
+"""DICOMweb beside Orthanc's, and searches with many studies on record."""
+
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from timeit import repeat
+
+import requests
+import typer
+from dicomweb_client import DICOMwebClient
+from pydicom import dcmread
+
+from benchmarks.stages import resized
+from dicom_io.synthetic import write_series
+from pipelines.liver.phantom import abdomen
+from tests.programs import Node, Orthanc, status_of, wait_for
+
+SEARCHES = (
+    "/dicom-web/studies?limit=100",
+    "/dicom-web/studies?limit=100&offset=9000",
+    "/dicom-web/studies?PatientID=7777",
+    "/dicom-web/studies?PatientName=*nobody*",
+    "/dicom-web/studies?ModalitiesInStudy=SEG&limit=100",
+    "/dicom-web/studies/7777/series",
+    "/dicom-web/studies",
+)
+
+
+def multiply_study(database: Path, studies: int) -> None:
+    """Copies of the first study's rows, under UIDs and patient IDs that count up."""
+    new_id = "n + 1000000"
+    own = "json_set(attributes, '$.PatientID', n || '', '$.StudyInstanceUID', n || '')"
+    changes = {
+        "series": dict.fromkeys(["series_instance_uid", "study_instance_uid", "patient_id"], "n")
+        | {"id": new_id, "on_disk": "n % 10 = 0"},
+        "jobs": {"id": new_id, "series_id": new_id},
+        "deliveries": {"id": "NULL", "job_id": new_id},
+        "holdings": {"id": "NULL", "series_id": new_id, "job_id": "job_id * 0 + n + 1000000"}
+        | {"study_instance_uid": "n", "attributes": own},
+    }
+    first = {"series": "id", "jobs": "id", "deliveries": "job_id", "holdings": "series_id"}
+    with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        for table, changed in changes.items():
+            columns = [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
+            connection.execute(
+                "WITH RECURSIVE numbers(n) AS "
+                f"(SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {studies}) "
+                f"INSERT INTO {table} SELECT {', '.join(changed.get(c, c) for c in columns)} "
+                f"FROM numbers, {table} WHERE {first[table]} = 1"
+            )
+
+
+def transfers(client: DICOMwebClient, paths: list[Path]) -> dict[str, float]:
+    images = list(map(dcmread, paths))
+    series = images[0].StudyInstanceUID, images[0].SeriesInstanceUID
+    steps = {
+        "STOW-RS": lambda: client.store_instances(images),
+        "WADO-RS, series": lambda: client.retrieve_series(*series),
+        "WADO-RS, metadata": lambda: client.retrieve_series_metadata(*series),
+        "WADO-RS, each frame": lambda: [
+            client.retrieve_instance_frames(*series, image.SOPInstanceUID, [1]) for image in images
+        ],
+    }
+    return {name: repeat(step, number=1, repeat=1)[0] for name, step in steps.items()}
+
+
+def main(slices: int = 300, studies: int = 10_000) -> None:
+    with TemporaryDirectory() as scratch, requests.Session() as http:
+        folder, http.trust_env = Path(scratch), False
+        paths = write_series(resized(abdomen(), slices), folder / "in")
+        with Orthanc.with_dicomweb(folder / "orthanc").running() as orthanc:
+            node = Node(folder, orthanc.port, 30, peer='takes = ["seg", "sr", "images"]').with_web()
+            with node.running():
+                theirs = transfers(DICOMwebClient(orthanc.dicomweb, http), paths)
+                http.headers.update(node.authorization)
+                ours = transfers(DICOMwebClient(node.dicomweb, http), paths)
+                typer.echo(f"{slices} slices of 512² (s)    Orthanc   Hilum")
+                for name in ours:
+                    typer.echo(f"{name:<24}{theirs[name]:9.2f}{ours[name]:8.2f}")
+                typer.echo(f"The node's peak: {status_of(node.process.pid, 'VmHWM') / 1000:.0f} MB")
+                wait_for(lambda: node.statuses("deliveries") == ["stored"] * 5)
+                multiply_study(node.data / "hilum.sqlite", studies)
+                time.sleep(1)
+                typer.echo(f"With {studies:,} studies (ms, median of 7):")
+                for path in SEARCHES:
+                    url = node.dicomweb.removesuffix("/dicom-web") + path
+                    times = repeat(
+                        lambda url=url: http.get(url).raise_for_status(), number=1, repeat=7
+                    )
+                    typer.echo(f"{1000 * sorted(times)[3]:7.0f}  {path}")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,19 @@
+"""The URLs and media types of DICOMweb."""
+
+from urllib.parse import quote
+
+from starlette.requests import Request
+
+ROOT = "/dicom-web"
+DICOM, DICOM_JSON, OCTETS = (
+    "application/dicom",
+    "application/dicom+json",
+    "application/octet-stream",
+)
+
+
+def url_of(request: Request, *uids: str) -> str:
+    """Of a study, a series in it, or an instance in that."""
+    levels = zip(("studies", "series", "instances"), uids, strict=False)
+    path = "".join(f"/{level}/{quote(uid, safe='')}" for level, uid in levels)
+    return str(request.base_url).rstrip("/") + ROOT + path
