@@ -1,4 +1,4 @@
-"""DICOMweb beside Orthanc's, and searches with many studies on record."""
+"""DICOMweb beside Orthanc's, and searches and console pages with many studies on record."""
 
 import sqlite3
 import time
@@ -25,6 +25,13 @@ SEARCHES = (
     "/dicom-web/studies?ModalitiesInStudy=SEG&limit=100",
     "/dicom-web/studies/7777/series",
     "/dicom-web/studies",
+    "/",
+    "/?q=7777",
+    "/?status=done&before=1000500",
+    "/?status=parked",
+    "/study?uid=7777",
+    "/peers",
+    "/metrics",
 )
 
 

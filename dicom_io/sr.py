@@ -1,7 +1,7 @@
 """Findings to a Measurement Report (TID 1500)."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import highdicom as hd
 import numpy as np
@@ -79,9 +79,7 @@ def build_sr(
     if findings.totals:
         # OHIF opens blank if any group among the imaging measurements has no place.
         derived = hd.sr.ContainerContentItem(DERIVED_MEASUREMENTS, relationship_type=CONTAINS)
-        derived.ContentSequence = hd.sr.ContentSequence(
-            [_total_group(t)[0] for t in findings.totals]
-        )
+        derived.ContentSequence = hd.sr.ContentSequence([_total_group(t) for t in findings.totals])
         report[0].ContentSequence.append(derived)
     # After a correction, the earlier report may lie under another patient.
     if replaces and replaces.study != seg.StudyInstanceUID:
@@ -161,13 +159,13 @@ def _landmark_groups(
     yield measured
 
 
-def _total_group(total: Total) -> hd.sr.MeasurementsAndQualitativeEvaluations:
+def _total_group(total: Total) -> hd.sr.ContentItem:
     group = hd.sr.MeasurementsAndQualitativeEvaluations(
         hd.sr.TrackingIdentifier(hd.UID(), total.name),
         measurements=_measurements(total.measurements),
     )
     group[0].ContentSequence.extend(_comments([total.remark]))
-    return group
+    return cast(hd.sr.ContentItem, group[0])
 
 
 def _measurements(measurements: Sequence[Measurement]) -> list[hd.sr.Measurement]:

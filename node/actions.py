@@ -49,7 +49,7 @@ class Administrator:
             # Until now, a withdrawn result has kept its series from giving another.
             job.merit, job.fingerprint = [], b""
             new = Job(series=series, revision=series.revision, route=job.route)
-            new.pipeline, new.priority = route.pipeline, route.priority
+            new.pipeline, new.priority = route.pipeline, job.priority
             session.add(new)
         return new.id
 
@@ -90,7 +90,7 @@ class Administrator:
     def withdraw(self, job_id: int) -> int:
         with self._database.begin() as session:
             job = get_job(session, job_id)
-            if job.status != Status.DONE:
+            if job.status == Revoked.WITHDRAWN or not job.deliveries:
                 raise HilumError(f"Job {job_id} is {job.status}, so it has no result to withdraw.")
             withdraw(session, job, self._config.peers, "An administrator withdrew it.", self._name)
         return job_id

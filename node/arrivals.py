@@ -18,6 +18,7 @@ TURNED_AWAY_SECONDS = 600
 class ArrivingSeries:
     files: int = 0  # in the spool
     senders: set[str] = field(default_factory=set)  # that are on record for this sending
+    identity: Identity = field(default_factory=dict)  # that is on record
     changed: bool = False  # its new revision is on record
     cut_off: bool = False
     sent: set[Path] = field(default_factory=set)  # in this sending

@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from dicom_io.errors import HilumError
 from node.job_commands import ConfigFile, audit, jobs
+from node.setup_commands import check, init, pull
 
 app = typer.Typer(
     help="A DICOM node for liver CT and circle of Willis MRA. For research only.",
@@ -23,7 +24,8 @@ app = typer.Typer(
 train = typer.Typer(help="Train a model on your own data.", no_args_is_help=True)
 evaluate = typer.Typer(help="Measure a model on labelled scans.", no_args_is_help=True)
 app.add_typer(jobs, name="jobs")
-app.command()(audit)
+for command in (init, check, pull, audit):
+    app.command()(command)
 app.add_typer(train, name="train")
 app.add_typer(evaluate, name="evaluate")
 
@@ -121,11 +123,14 @@ def route(
 
 
 @app.command()
-def demo(out: Annotated[Path, Option(help="Where the results go.")] = Path("demo-output")) -> None:
+def demo(
+    out: Annotated[Path, Option(help="Where the results go.")] = Path("demo-output"),
+    keep: Annotated[bool, Option("--keep", help="Leave the console up, until Ctrl-C.")] = False,
+) -> None:
     """Send generated studies through a node and back to a stand-in PACS, on loopback."""
     from node.demo import run_demo
 
-    run_demo(out)
+    run_demo(out, keep)
 
 
 @train.command("liver")

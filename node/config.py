@@ -245,13 +245,18 @@ def load_config(path: Path) -> Config:
         if path.stat().st_size > LARGEST_FILE_BYTES:
             raise HilumError(f"{path} is over 1 MiB, which no configuration is.")
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return Config.model_validate(tables, context=path.parent)
     except OSError as error:
         raise HilumError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise HilumError(f"{path} should be saved as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise HilumError(f"{path} is not valid TOML: {error}.") from error
+    return validate_config(tables, path)
+
+
+def validate_config(tables: dict[str, object], path: Path) -> Config:
+    try:
+        return Config.model_validate(tables, context=path.parent)
     except ValidationError as error:
         raise HilumError(f"{path}: {'; '.join(map(_explain, error.errors()))}.") from error
 

@@ -1,7 +1,9 @@
 """`hilum demo`: generated studies through a real node, and back to a stand-in PACS."""
 
 import shutil
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,7 +27,7 @@ from pipelines.outcome import Status
 PATIENCE_SECONDS = 300
 
 
-def run_demo(out: Path) -> None:
+def run_demo(out: Path, keep: bool) -> None:
     console, names, pacs_port = (
         Console(width=110, markup=False, highlight=False),
         pipeline_names(),
@@ -34,6 +36,7 @@ def run_demo(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     tables = {
         "node": {"port": free_port(), "quiet_seconds": 1, "min_free_gb": 0.1},
+        "web": {"port": free_port(), "token_file": "token"},
         "peers": {"pacs": {"ae_title": "PACS", "host": LOOPBACK, "port": pacs_port}},
         "routes": [{"pipeline": name, "deliver_to": ["pacs"]} for name in names],
     }
@@ -62,7 +65,14 @@ def run_demo(out: Path) -> None:
                     f"Overlay  {overlay}",
                     soft_wrap=True,
                 )
-    console.print(f"\n{NOTICE}")
+            console.print(f"\n{NOTICE}")
+            if keep and config.web:
+                console.print(f"\nConsole  http://{LOOPBACK}:{config.web.port}/")
+                console.print(f"Token    {config.web.token_file.read_text()}\nCtrl-C stops it.")
+                signal.signal(signal.SIGTERM, signal.default_int_handler)
+                with suppress(KeyboardInterrupt):
+                    while True:
+                        time.sleep(1)
 
 
 def _table(sr: Path) -> Table:

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from dicom_io.identity import contradict, identity_in
 from node.config import Peer, Route
+from node.metrics import OUTCOMES, STAGE_SECONDS
 from node.records import AuditEntry, DeliveryState, Job, JobState
 from node.results import queue_results
 from node.spool import Spool
@@ -53,6 +54,10 @@ def finish(
         hold_unchecked(session, job)
     if job.status in (Status.REFUSED, Status.FAILED):
         session.add(AuditEntry.on(job, job.status, job.reason or ""))
+    if job.finished_at:
+        OUTCOMES.labels(job.route, job.status).inc()
+        for stage, seconds in job.stage_seconds.items():
+            STAGE_SECONDS.labels(job.route, stage).observe(seconds)
     detail = job.reason or f"It took {sum(job.stage_seconds.values()):.1f} s."
     level = logging.WARNING if job.failures or job.status is Status.REFUSED else logging.INFO
     uid = job.series.series_instance_uid

@@ -21,7 +21,7 @@ from node.config import Route
 from node.database import Database
 from node.holdings import hold_source
 from node.instances import Instance
-from node.records import AuditEntry, Holding, Job, Series
+from node.records import BACKFILL_PRIORITY, AuditEntry, Backfill, Holding, Job, Series
 from node.spool import Spool
 from pipelines.outcome import Status
 
@@ -135,7 +135,8 @@ class Intake:
             raise OSError(errno.ENOSPC, "The disk has less room than node.min_free_gb")
         with self._lock:
             # From this commit on, retention leaves the series alone.
-            if instance.sender not in series.senders:
+            known = instance.sender in series.senders
+            if not known or contradict(series.identity, instance.identity):
                 with self._database.begin() as session:
                     row = self._record(session, instance, "received")
                     row.cut_off = row.on_disk = True
@@ -143,6 +144,7 @@ class Intake:
                 self._spool.make_room(uid)
                 series.files, series.cut_off = len(self._spool.files_of(uid)), True
                 series.senders.add(instance.sender)
+                series.identity = instance.identity
         path = self._spool.path_of(uid, instance.instance_uid)
         series.sent.add(path)
         exists = path.exists()
@@ -175,7 +177,7 @@ class Intake:
         series = series or Series(series_instance_uid=uid, revision=0)
         senders = [*series.senders, instance.sender] if series.revision else [instance.sender]
         series.sender = "\\".join(dict.fromkeys(senders))
-        series.study_instance_uid = instance.study_uid
+        series.study_instance_uid, series.attributes = instance.study_uid, instance.attributes
         series.patient_id = instance.attributes.get("PatientID", "")
         series.accession_number = instance.attributes.get("AccessionNumber", "")
         series.received_at, series.arriving = time.time(), True
@@ -208,6 +210,9 @@ class Intake:
             return
         # A PACS that forwards a study whenever it changes sends the series again for our results.
         handled = {job.route for job in jobs if job.status not in (Status.FAILED, Status.REFUSED)}
+        if backfill := Backfill.of(series, session):
+            wish = "to deliver" if backfill.deliver else "to hold"
+            session.add(AuditEntry(actor=backfill.user, action="pull", series=series, detail=wish))
         for name, route in self._routes.items():
             if name in handled or not series.on_disk:
                 uid = series.series_instance_uid
@@ -215,6 +220,7 @@ class Intake:
             else:
                 job = Job(series=series, revision=series.revision, route=name)
                 job.pipeline, job.priority = route.pipeline, route.priority
+                job.priority += BACKFILL_PRIORITY if backfill else 0
                 session.add(job)
 
 

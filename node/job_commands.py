@@ -45,7 +45,7 @@ def list_by_default(
     if context.invoked_subcommand is None:
         from node.search import find_jobs
 
-        with _open(config)[1].begin() as session:
+        with open_records(config)[1].begin() as session:
             found = find_jobs(session, accession, patient_id, status, limit)
         _print(found, job_list, as_json)
     else:
@@ -116,7 +116,7 @@ def audit(
     """Print who sent what, which model ran, where results went and what administrators did."""
     from node.search import find_audit
 
-    with _open(config)[1].begin() as session:
+    with open_records(config)[1].begin() as session:
         entries = find_audit(session, job, limit)
     _print(entries, table, as_json)
 
@@ -125,9 +125,8 @@ def _act(action: Callable[["Administrator"], int | list[int]], path: Path, as_js
     from node.actions import Administrator
     from node.search import describe, get_job
 
-    config, database = _open(path)
-    user = os.environ.get("SUDO_USER") or getpass.getuser()
-    changed = action(Administrator(config, database, f"user {user}"))
+    config, database = open_records(path)
+    changed = action(Administrator(config, database, user_name()))
     with database.begin() as session:
         if isinstance(changed, int):
             _print(describe(get_job(session, changed)), job_details, as_json)
@@ -140,7 +139,12 @@ def _withdrawals(withdrawn: Sequence[dict[str, Any]]) -> str:
     return f"{len(withdrawn)} withdrawn." + (f" To delete by hand:\n{table(left)}" if left else "")
 
 
-def _open(path: Path) -> tuple["Config", "Database"]:
+def user_name() -> str:
+    """For the audit trail."""
+    return f"user {os.environ.get('SUDO_USER') or getpass.getuser()}"
+
+
+def open_records(path: Path) -> tuple["Config", "Database"]:
     from node.config import load_config
     from node.database import open_database
     from node.spool import Spool

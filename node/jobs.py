@@ -138,7 +138,7 @@ class Jobs:
 
     def _withdraw_if_corrected(self, job: Job) -> None:
         with self._database.begin() as session:
-            believed = (Job.status == Status.DONE) | (Job.fingerprint != b"")
+            believed = (Job.status != Revoked.WITHDRAWN) | (Job.fingerprint != b"")
             results = session.scalars(
                 select(Job).filter_by(series_id=job.series_id).where(believed)
             )
@@ -149,7 +149,7 @@ class Jobs:
                 with self._database.begin() as session:
                     wrong = session.get_one(Job, result.id)
                     wrong.merit, wrong.fingerprint = [], b""
-                    if wrong.status == Status.DONE:
+                    if wrong.status != Revoked.WITHDRAWN:
                         withdraw(session, wrong, self._peers, CORRECTED)
 
     def _choose(self, jobs: Sequence[Job], done: Job | None) -> list[Outcome]:

@@ -13,7 +13,7 @@ from dicom_io.files import read_header
 from dicom_io.frames import frames_of
 from dicom_io.identity import contradict, identity_of
 from node.config import Peer, Route
-from node.records import Job, JobState
+from node.records import Job, JobState, Revoked
 from node.results import queue_results
 from node.spool import Spool, sync
 from node.withdrawal import cancel_unsent
@@ -35,7 +35,7 @@ def update_notice(
     spool: Spool,
 ) -> None:
     """A study gets one notice at most, and only while it has no result and expects none."""
-    noticed = [job for job in rivals if job.status != Status.DONE and _has_notice(job)]
+    noticed = [job for job in rivals if job.status != Revoked.WITHDRAWN and _has_notice(job)]
     if any(job.status == Status.DONE for job in rivals):
         for job in noticed:
             cancel_unsent(job, "The study has a result after all.")

@@ -4,12 +4,13 @@ import time
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, ForeignKey, Index, MetaData
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy import JSON, ForeignKey, Index, MetaData, select
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
 from dicom_io.findings import Reference
 
 REJECTION_NOTE = "rejection"  # a kind of delivery
+BACKFILL_PRIORITY = -10_000  # added to a route's, which is within 1,000 of zero
 
 
 class JobState(StrEnum):
@@ -57,6 +58,7 @@ class Series(Record):
     study_instance_uid: Mapped[str] = mapped_column(index=True)
     patient_id: Mapped[str] = mapped_column(default="", index=True)
     accession_number: Mapped[str] = mapped_column(default="", index=True)
+    attributes: Mapped[dict[str, str]] = mapped_column(JSON, default=dict)  # by keyword
     sender: Mapped[str]  # the calling AE titles, with backslashes between
     received_at: Mapped[float] = mapped_column(default=time.time)
     # True from the first slice of a sending until its study has been quiet.
@@ -143,6 +145,24 @@ class Holding(Record):
     attributes: Mapped[dict[str, str]] = mapped_column(JSON)  # by keyword
     file_names: Mapped[list[str]] = mapped_column(JSON, default=list)  # of a result
     instances: Mapped[int | None]  # unknown while it arrives
+
+
+class Backfill(Record):
+    """A study that was pulled. Its jobs come last, and its results are held unless `deliver`."""
+
+    __tablename__ = "backfills"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_instance_uid: Mapped[str] = mapped_column(unique=True)
+    user: Mapped[str]
+    deliver: Mapped[bool]
+    fetched_at: Mapped[float | None]
+
+    @staticmethod
+    def of(series: Series, session: Session) -> "Backfill | None":
+        return session.scalar(
+            select(Backfill).filter_by(study_instance_uid=series.study_instance_uid)
+        )
 
 
 class AuditEntry(Record):

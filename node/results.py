@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from dicom_io.identity import read_filing
 from node.config import Peer, Route
 from node.holdings import hold_results
-from node.records import Delivery, DeliveryState, Job
+from node.records import Backfill, Delivery, DeliveryState, Job
 from node.spool import Spool
 
 
@@ -20,6 +20,8 @@ def queue_results(
     peers: Mapping[str, Peer],
     spool: Spool,
 ) -> None:
+    backfill = Backfill.of(job.series, session)
+    hold = route.hold or (backfill and not backfill.deliver)
     for kind, path in files.items():
         reference, job.filing = read_filing(path)
         if kind == "sr":
@@ -30,7 +32,7 @@ def queue_results(
                 kind=kind,
                 path=str(path.relative_to(spool.root)),
                 uids=reference._asdict(),
-                status=DeliveryState.HELD if route.hold else DeliveryState.PENDING,
+                status=DeliveryState.HELD if hold else DeliveryState.PENDING,
             )
             for name in dict.fromkeys(route.deliver_to)
             if _takes(peers[name], kind, "sr_2d" in files)

@@ -81,7 +81,7 @@ def why_unwanted(header: Dataset, sender: str, routes: Mapping[str, Route]) -> s
             reasons[name] = objection_to(frame, route.pipeline, extra)
             if reasons[name] is None:
                 return None
-    return " ".join(f"{name}: {reason}" for name, reason in reasons.items())
+    return " ".join(dict.fromkeys(map(str, reasons.values())))
 
 
 def explain_routes(studies: Studies, sender: str, routes: Mapping[str, Route]) -> Iterator[str]:

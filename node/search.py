@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import func, select, union
+from sqlalchemy import ColumnElement, func, select, union
 from sqlalchemy.orm import Session, selectinload
 
 from dicom_io.errors import HilumError
@@ -20,24 +20,38 @@ def get_job(session: Session, job_id: int) -> Job:
     raise HilumError(f"There is no job {job_id}.")
 
 
+def with_accession(number: str) -> ColumnElement[bool]:
+    return _filed_under(Series.accession_number == number.strip(), "00080050", number)
+
+
+def of_patient(patient_id: str) -> ColumnElement[bool]:
+    return _filed_under(Series.patient_id == patient_id.strip(), "00100020", patient_id)
+
+
+def in_state(status: str) -> ColumnElement[bool]:
+    """The job's own, or that of any of its deliveries."""
+    return (Job.status == status) | Job.id.in_(select(Delivery.job_id).filter_by(status=status))
+
+
+def _filed_under(series: ColumnElement[bool], tag: str, value: str) -> ColumnElement[bool]:
+    """A withdrawn result lies under the patient that its series had then."""
+    filed = func.json_extract(Job.filing, f'$."{tag}".Value[0]') == value.strip()
+    then = select(Job.id).where(Job.status == Revoked.WITHDRAWN, filed)
+    now = select(Job.id).join(Series).where(series)
+    return Job.id.in_(union(then.correlate(None), now.correlate(None)))
+
+
 def find_jobs(
     session: Session, accession: str | None, patient_id: str | None, status: str | None, limit: int
 ) -> list[Entry]:
-    """The newest first. A status is the job's own, or that of any of its deliveries."""
-    jobs = select(Job).join(Series).options(selectinload(Job.deliveries))
-    for column, tag, value in (
-        (Series.accession_number, "00080050", accession),
-        (Series.patient_id, "00100020", patient_id),
-    ):
-        if value is not None:
-            # A withdrawn result lies under the patient that its series had then.
-            filed = func.json_extract(Job.filing, f'$."{tag}".Value[0]') == value.strip()
-            then = select(Job.id).where(Job.status == Revoked.WITHDRAWN, filed)
-            now = select(Job.id).join(Series).where(column == value.strip())
-            jobs = jobs.where(Job.id.in_(union(then.correlate(None), now.correlate(None))))
+    """The newest first."""
+    jobs = select(Job).options(selectinload(Job.deliveries))
+    if accession is not None:
+        jobs = jobs.where(with_accession(accession))
+    if patient_id is not None:
+        jobs = jobs.where(of_patient(patient_id))
     if status:
-        delivered = select(Delivery.job_id).filter_by(status=status)
-        jobs = jobs.where((Job.status == status) | Job.id.in_(delivered))
+        jobs = jobs.where(in_state(status))
     return [describe(job) for job in session.scalars(jobs.order_by(Job.id.desc()).limit(limit))]
 
 

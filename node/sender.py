@@ -13,11 +13,14 @@ from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
+from dicom_io.errors import HilumError
 from node.config import Peer
 from node.connections import Wire, cut
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 120
+PROBE_SECONDS = 10
+VERIFICATION = uid.UID("1.2.840.10008.1.1")
 SYNTAXES: list[str] = [
     uid.ExplicitVRLittleEndian,
     uid.ImplicitVRLittleEndian,
@@ -52,6 +55,9 @@ class Courier(Protocol):
 
     def interrupt(self) -> None: ...
 
+    def probe(self, sop_classes: set[uid.UID]) -> set[uid.UID] | None:
+        """Those that the peer accepts, if it says. Raises `HilumError` if it does not answer."""
+
 
 class Sender:
     def __init__(self, ae_title: str, peer: Peer, tls: SSLContext | None = None) -> None:
@@ -77,7 +83,7 @@ class Sender:
                 yield path, unreadable(path, error)
         if not sop_classes:
             return
-        association = self._associate(set(sop_classes.values()))
+        association = self.associate(set(sop_classes.values()))
         if isinstance(association, Problem):
             yield from ((path, association) for path in sop_classes)
             return
@@ -100,7 +106,22 @@ class Sender:
         if self._association:
             cut(self._association)
 
-    def _associate(self, sop_classes: set[uid.UID]) -> Association | Problem:
+    def probe(self, sop_classes: set[uid.UID]) -> set[uid.UID]:
+        self._ae.acse_timeout = self._ae.dimse_timeout = PROBE_SECONDS
+        association = self.associate({VERIFICATION, *sop_classes})
+        if isinstance(association, Problem):
+            raise HilumError(association.reason)
+        accepted = {
+            cx.abstract_syntax for cx in association.accepted_contexts if cx.abstract_syntax
+        }
+        try:
+            if VERIFICATION in accepted and association.send_c_echo().get("Status") != 0:
+                raise HilumError("It takes the association, but gives no answer to C-ECHO.")
+        finally:
+            association.release()
+        return accepted
+
+    def associate(self, sop_classes: set[uid.UID]) -> Association | Problem:
         peer = self.peer
         assert peer.host and peer.port and peer.ae_title
         try:

@@ -11,29 +11,32 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from sqlalchemy import select
 
 from node.config import Config
+from node.couriers import courier_for
 from node.database import Database, open_database
 from node.intake import Intake
 from node.jobs import Jobs
-from node.outbox import Outbox
+from node.outbox import BATCH, Outbox
 from node.receiver import Receiver
 from node.records import Delivery, DeliveryState, Job, JobState
 from node.retention import Retention
-from node.sender import Courier, Sender
+from node.sender import ANSWER_SECONDS
 from node.spool import Spool
+from node.state import NodeState
 from node.sweeps import Sweep
-from node.tls import tls_context
+from node.web.console import Console
 from node.web.decoder import Decoder
+from node.web.monitoring import Monitoring
 from node.web.qido import Qido
-from node.web.routes import dicomweb_routes
+from node.web.routes import console_routes, dicomweb_routes
 from node.web.server import WebServer
 from node.web.stow import Stow
 from node.web.wado import Wado
-from node.web_sender import WebSender
-from node.worker import Worker
+from node.worker import START_SECONDS, Worker
 
 logger = logging.getLogger(__name__)
 
 RETENTION_SECONDS = 5
+DELIVERY_SECONDS = BATCH * ANSWER_SECONDS
 
 
 @contextmanager
@@ -48,20 +51,36 @@ def running_node(config: Config) -> Iterator[Database]:
         database = open_database(spool.database)
         intake = Intake(database, spool, routes, node.quiet_seconds)
         worker = Worker(routes, node.device, node.job_seconds)
-        senders = _couriers(config)
+        senders = {n: courier_for(n, config) for n, p in config.peers.items() if p.port or p.url}
 
         stopping = Event()
         threads = ThreadPoolExecutor(len(senders) + 5)
         scheduler = BackgroundScheduler(executors={"default": threads}, timezone=UTC)
         jobs = Jobs(database, spool, routes, config.peers, worker, stopping)
         quiet_sweep = Sweep(scheduler, "quiet studies", intake.queue_quiet_studies, stopping)
-        job_sweep = Sweep(scheduler, "jobs", jobs.run_next, stopping)
+        job_sweep = Sweep(
+            scheduler,
+            "jobs",
+            lambda: worker.revive() and jobs.run_next(),
+            stopping,
+            longest_step_seconds=START_SECONDS + 2 * node.job_seconds,
+        )
         quiet_sweep.wakes.append(job_sweep)
         retention = Retention(database, spool, node.keep_days)
-        Sweep(scheduler, "retention", retention.remove_next, stopping, RETENTION_SECONDS)
+        tidying = Sweep(
+            scheduler, "retention", retention.remove_next, stopping, RETENTION_SECONDS, 600
+        )
         for name, sender in senders.items():
             outbox = Outbox(database, spool, name, sender)
-            job_sweep.wakes.append(Sweep(scheduler, f"peer {name}", outbox.send_due, stopping))
+            job_sweep.wakes.append(
+                Sweep(
+                    scheduler,
+                    f"peer {name}",
+                    outbox.send_due,
+                    stopping,
+                    longest_step_seconds=DELIVERY_SECONDS,
+                )
+            )
 
         @parts.callback
         def stop() -> None:
@@ -78,23 +97,21 @@ def running_node(config: Config) -> Iterator[Database]:
         if web:
             wado = Wado(database, spool, parts.enter_context(closing(Decoder())))
             stow = Stow(config, spool, intake, quiet_sweep.wake)
-            parts.enter_context(web.serving(dicomweb_routes(Qido(database, spool), wado, stow)))
+            sweeps = [quiet_sweep, job_sweep, tidying, *job_sweep.wakes]
+            state = NodeState(
+                config=config, database=database, spool=spool, worker=worker, sweeps=sweeps
+            )
+            pages = console_routes(Console(state), Monitoring(state))
+            parts.enter_context(
+                web.serving(pages + dicomweb_routes(Qido(database, spool), wado, stow))
+            )
         worker.start()
         scheduler.start()
         _warn_of_idle_parts(config, database, set(senders))
+        if config.web:
+            logger.info("The console is on %s port %d.", config.web.host, config.web.port)
         logger.info("%s is ready on %s port %d.", node.ae_title, node.host, node.port)
         yield database
-
-
-def _couriers(config: Config) -> dict[str, Courier]:
-    tls = tls_context(config.tls, listening=False) if config.tls else None
-    return {
-        name: WebSender(name, peer)
-        if peer.url
-        else Sender(config.node.ae_title, peer, None if peer.tls is False else tls)
-        for name, peer in config.peers.items()
-        if peer.url or peer.port
-    }
 
 
 def _warn_of_idle_parts(config: Config, database: Database, destinations: set[str]) -> None:

@@ -60,16 +60,25 @@ class Spool:
             sync(self.root.parent)
             yield
 
+    def is_claimed(self) -> bool:
+        """Whether a node is running on it."""
+        try:
+            with (self.root / "lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def is_below_floor(self) -> bool:
         """No more images are taken. The room that is left is for results and records."""
-        return self._free_bytes() < self._floor_bytes
+        return self.free_bytes() < self._floor_bytes
 
     def is_near_floor(self) -> bool:
-        return self._free_bytes() < NEAR_FLOOR * self._floor_bytes
+        return self.free_bytes() < NEAR_FLOOR * self._floor_bytes
 
     def is_full(self) -> bool:
         """Too full to be sure that a result can be written."""
-        return self._free_bytes() < min(RESULT_BYTES, self._floor_bytes / 2)
+        return self.free_bytes() < min(RESULT_BYTES, self._floor_bytes / 2)
 
     def holds(self, path: Path, content: bytes | Path) -> bool:
         if isinstance(content, Path):
@@ -124,5 +133,5 @@ class Spool:
     def path_of(self, series_uid: str, instance_uid: str) -> Path:
         return self.folder_of(series_uid) / f"{name_for(instance_uid)}.dcm"
 
-    def _free_bytes(self) -> int:
+    def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free

@@ -1,6 +1,8 @@
 """Work that the scheduler repeats, and that an event can start at once."""
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from threading import Event, Lock
@@ -9,6 +11,8 @@ from apscheduler.schedulers.base import BaseScheduler
 from sqlalchemy.exc import OperationalError
 
 logger = logging.getLogger(__name__)
+
+LATE_SECONDS = 30
 
 
 class Sweep:
@@ -19,6 +23,7 @@ class Sweep:
         step: Callable[[], bool],
         stopping: Event,
         seconds: float = 1,
+        longest_step_seconds: float = 0,
     ) -> None:
         """`step` is called until it says that it found nothing to do, by one thread at a time."""
         self._scheduler = scheduler
@@ -28,8 +33,18 @@ class Sweep:
         self._wanted = Event()
         self._busy = Lock()
         self._trouble = ""
+        self._failing_since = math.inf
+        self._longest_step_seconds = longest_step_seconds
+        self._called_at = self._stepped_at = time.monotonic()
         self.wakes: list[Sweep] = []  # the sweeps that its work makes work for
         self._add(name, "interval", seconds=seconds)
+
+    @property
+    def is_stuck(self) -> bool:
+        """The scheduler no longer calls it, or its steps fail or do not end."""
+        late = time.monotonic() - LATE_SECONDS
+        overrun = self._stepped_at + self._longest_step_seconds
+        return min(self._called_at, self._failing_since, overrun) < late
 
     def wake(self, delay_seconds: float = 0) -> None:
         run_date = datetime.now(UTC) + timedelta(seconds=delay_seconds)
@@ -50,15 +65,19 @@ class Sweep:
         )
 
     def _run(self) -> None:
+        self._called_at = time.monotonic()
         self._wanted.set()
         while self._wanted.is_set() and self._busy.acquire(blocking=False):
             try:
                 self._wanted.clear()
                 while not self._stopping.is_set() and self._step():
+                    self._stepped_at = time.monotonic()
                     for sweep in self.wakes:
                         sweep.wake()
-                self._trouble = ""
+                self._trouble, self._stepped_at = "", time.monotonic()
+                self._failing_since = math.inf
             except (OSError, OperationalError) as error:
+                self._failing_since = min(self._failing_since, time.monotonic())
                 # A full or failing disk lasts, so it is told once.
                 trouble = str(getattr(error, "orig", error))
                 if trouble != self._trouble:

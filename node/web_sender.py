@@ -10,6 +10,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
+from pydicom.uid import UID
+
 from dicom_io.errors import HilumError
 from node.config import Peer
 from node.connections import shut
@@ -62,6 +64,20 @@ class WebSender:
         """From another thread: make `send` give up now."""
         if self._connection and self._connection.sock:
             shut(self._connection.sock)
+
+    def probe(self, sop_classes: set[UID]) -> None:
+        """A search that matches nothing. A server that only stores may not know the path."""
+        path = self._url.path.rstrip("/") + "/studies?StudyInstanceUID=2.25.0"
+        with closing(self._connect()) as connection:
+            try:
+                connection.request("GET", path, None, self._credentials() | {"Accept": "*/*"})
+                status = connection.getresponse().status
+            except (OSError, HTTPException) as error:
+                raise HilumError(f"{self._url.netloc}: {error}.") from error
+        if status not in (200, 204, 405, 501):
+            raise HilumError(
+                f"It answers a search with HTTP {status}. Check its url and credentials."
+            )
 
     def _connect(self) -> HTTPConnection:
         host = self._url.netloc

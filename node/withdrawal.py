@@ -49,7 +49,7 @@ def withdraw(
     session.add(AuditEntry.on(job, "withdrawn", reason, actor))
     for name in dict.fromkeys(delivery.peer for delivery in _out_there(job)):
         if name in peers and peers[name].rejection_notes:
-            study, sop_class = job.report["study"], KeyObjectSelectionDocumentStorage
+            study, sop_class = _out_there(job)[0].reference.study, KeyObjectSelectionDocumentStorage
             uids = Reference(study, generate_uid(), sop_class, generate_uid())._asdict()
             path = Spool(Path()).results_of(job.id) / f"rejection-{name_for(name)[:8]}.dcm"
             job.deliveries.append(

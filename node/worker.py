@@ -1,11 +1,13 @@
 """A warm process that runs pipelines, so that their crashes never take the receiver down."""
 
 import ctypes
+import logging
 import multiprocessing
 import signal
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from threading import Lock
@@ -19,7 +21,9 @@ from node.config import Route
 from pipelines.offers import Earlier, Offer
 from pipelines.outcome import Outcome
 
-START_SECONDS = 600
+logger = logging.getLogger(__name__)
+
+START_SECONDS, REVIVE_SECONDS = 600, 30
 PR_SET_PDEATHSIG = 1
 
 
@@ -30,6 +34,25 @@ class Worker:
         self._lock = Lock()
         self._stopped = False
         self._process: BaseProcess | None = None
+        self._doing = "starting"
+        self._revive_at = 0.0
+
+    @property
+    def state(self) -> str:
+        """starting, idle, busy or dead."""
+        return "dead" if self._process and wait([self._process.sentinel], 0) else self._doing
+
+    def revive(self) -> bool:
+        """Replace one that has died, before a job needs it. False while that cannot be done."""
+        if self.state == "dead" and time.monotonic() > self._revive_at:
+            try:
+                self.start()
+                logger.warning("The worker had died, and has been replaced.")
+            except HilumError as error:
+                self._revive_at = time.monotonic() + REVIVE_SECONDS
+                if not self._stopped:
+                    logger.error("The worker cannot be replaced, so jobs wait. %s", error)
+        return self.state != "dead"
 
     def start(self) -> None:
         """Returns when the models are loaded. Raises `HilumError` if they cannot be."""
@@ -39,8 +62,9 @@ class Worker:
             if self._stopped:
                 raise HilumError("The node is stopping.")
             self._pipe, theirs = context.Pipe()
-            self._process = context.Process(target=_work, args=(theirs, *self._arguments))
-            self._process.start()
+            process = context.Process(target=_work, args=(theirs, *self._arguments))
+            process.start()
+            self._process, self._doing = process, "starting"
         theirs.close()
         self._reply(START_SECONDS)
 
@@ -58,8 +82,9 @@ class Worker:
 
     def _ask(self, *request: object) -> object:
         """A worker that has died is replaced first. Raises `HilumError` if it dies or hangs."""
-        if not (self._process and self._process.is_alive()):
+        if self.state == "dead":
             self.start()
+        self._doing = "busy"
         with suppress(OSError):  # its death shows in the reply
             self._pipe.send(request)
         return self._reply(self._seconds)
@@ -76,6 +101,7 @@ class Worker:
             with self._lock:
                 self._kill()
             raise reply
+        self._doing = "idle"
         return reply
 
     def _kill(self) -> None:

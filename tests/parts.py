@@ -57,10 +57,10 @@ class ListingWorker:
 class SmallSpool(Spool):
     """With a floor of 100 bytes."""
 
-    free_bytes = 1000
+    room = 1000
 
-    def _free_bytes(self):
-        return self.free_bytes
+    def free_bytes(self):
+        return self.room
 
 
 class Parts:

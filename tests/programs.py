@@ -183,7 +183,7 @@ class Node:
 class Orthanc:
     def __init__(self, folder, **settings):
         self.port, self.http_port, self._folder = free_port(), free_port(), folder
-        self._settings = settings
+        self.settings = settings
         self.dicomweb = f"http://{LOOPBACK}:{self.http_port}/dicom-web"
 
     @staticmethod
@@ -202,7 +202,7 @@ class Orthanc:
 
     @contextmanager
     def running(self):
-        self._folder.mkdir()
+        self._folder.mkdir(exist_ok=True)
         settings = {
             "DicomAet": "PACS",
             "DicomPort": self.port,
@@ -211,7 +211,7 @@ class Orthanc:
             "RemoteAccessAllowed": False,
         }
         config, log = self._folder / "orthanc.json", self._folder / "orthanc.log"
-        config.write_text(json.dumps(settings | self._settings))
+        config.write_text(json.dumps(settings | self.settings))
         with log.open("w") as stream:
             process = subprocess.Popen([program("Orthanc"), config], stderr=stream, env=ENVIRONMENT)
         try:

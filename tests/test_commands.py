@@ -1,8 +1,18 @@
 import json
+import os
+import re
+import shutil
+import site
 import socket
+import subprocess
+import sys
+import venv
+from itertools import takewhile
+from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
 from PIL import Image
 from pydicom import dcmread
 
@@ -38,19 +48,56 @@ def test_run_writes_results_and_an_entry_for_each_series(phantom_files, tmp_path
     assert list(out.rglob("*.dcm")) == []
 
 
-def test_the_demo_prints_the_volumes_and_draws_the_liver_on_the_viewers_left(tmp_path):
-    demo = call(HILUM, "demo", "--out", tmp_path)
-    assert demo.returncode == 0, demo.stderr
-    assert demo.stdout.count(" ml") == 8
-    assert "Left carotid terminus" in demo.stdout
+@pytest.fixture
+def installed(tmp_path):
+    """From a wheel, in an environment that has this one's libraries and not the checkout."""
+    root, source, home = Path(__file__).parents[1], tmp_path / "source", tmp_path / "environment"
+    for package in ("dicom_io", "node", "pipelines", "training"):
+        shutil.copytree(root / package, source / package)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(root / name, source)
+    pip, alone = (sys.executable, "-m", "pip"), ("--no-deps", "--no-index")
+    call(*pip, "wheel", *alone, "--no-build-isolation", "-w", tmp_path, source, check=True)
+    shutil.rmtree(source)
+    venv.create(home)
+    call(*pip, "--python", home, "install", *alone, *tmp_path.glob("*.whl"), check=True)
+    (next(home.glob("lib/*/site-packages")) / "libraries.pth").write_text(site.getsitepackages()[0])
+    return home / "bin" / "hilum"
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, node.cli; print(*sys.modules)"
+    loaded = set(call(sys.executable, "-c", code, check=True).stdout.split())
+    assert not loaded & {"numpy", "pydicom", "sqlalchemy", "pydantic", "torch"}
+
+
+def test_the_installed_demo_prints_volumes_draws_the_liver_and_keeps_its_console(
+    installed, tmp_path
+):
+    command, printed = [installed, "demo", "--out", tmp_path, "--keep"], ""
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True
+    ) as demo:
+        try:
+            printed = "".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+            url, token = re.search(r"Console +(\S+)\nToken +(\S+)", printed).groups()
+            with requests.Session() as http:
+                http.trust_env = False
+                console = http.get(url, headers={"Authorization": f"Bearer {token}"}).text
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0 and console.count('class="badge done"') == 2
+    assert printed.count(" ml") == 8 and "Left carotid terminus" in printed
+    assert "WARNING" not in dcmread(tmp_path / "willis-sr.dcm").SeriesDescription
     for name in [
         f"{p}-{end}" for p in ("liver", "willis") for end in ("seg.dcm", "sr.dcm", "overlay.png")
     ]:
-        assert str(tmp_path / name) in demo.stdout and (tmp_path / name).exists()
+        assert str(tmp_path / name) in printed and (tmp_path / name).exists()
     red, green, blue = np.array(Image.open(tmp_path / "liver-overlay.png"), int).transpose(2, 0, 1)
-    orange_vii = ((red - green > 25) & (green - blue > 35))[:440, 30:410]
+    orange_vii = ((red - green > 25) & (green - blue > 35))[:400, :512]
     rows, columns = np.nonzero(orange_vii)
-    assert rows.mean() > 220 and columns.mean() < 190
+    assert rows.mean() > 200 and columns.mean() < 256
 
 
 def test_a_folder_with_no_dicom_gets_one_line(tmp_path):

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from dicom_io.errors import HilumError
+from node import setting_up
 from node.config import load_config
 
 EXAMPLE = (Path(__file__).parents[1] / "config.toml").read_text()
@@ -18,9 +19,8 @@ def test_the_example_loads_and_its_paths_start_beside_it(tmp_path):
     assert (config.node.host, config.node.data_dir) == ("127.0.0.1", tmp_path / "data")
 
 
-def test_a_web_table_loads(tmp_path):
-    config = load(tmp_path, EXAMPLE + '[web]\nport = 8080\ntoken_file = "token"\n')
-    assert list(config.route_of) == ["liver", "willis"]
+def test_hilum_init_starts_from_the_example():
+    assert setting_up.EXAMPLE.read_text() == EXAMPLE
 
 
 def test_a_file_from_notepad_gives_the_same_configuration(tmp_path):

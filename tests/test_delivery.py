@@ -202,11 +202,11 @@ def test_near_the_floor_only_finished_studies_go_and_the_oldest_first(parts, pac
     parts.worker.meanwhile = lambda: Outcome(status=Status.REFUSED, reason="Slices are missing.")
     parts.finish("e")
     parts.send("f", "1", b"x", study="f")
-    parts.spool.free_bytes = 120
+    parts.spool.room = 120
     parts.retention.remove_next()
-    parts.spool.free_bytes = 1000
+    parts.spool.room = 1000
     assert sweep(parts) == list("bcdef")
-    parts.spool.free_bytes = 0
+    parts.spool.room = 0
     assert sweep(parts) == list("cdef")
 
 

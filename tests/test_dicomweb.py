@@ -176,6 +176,18 @@ def test_another_syntax_comes_as_stored_or_as_explicit(node, http, client, name,
     assert frame == image.pixel_array.astype("<i2").tobytes()
 
 
+def test_a_search_gives_the_patient_that_was_stored_last(node, client, small_series):
+    image = dcmread(small_series(SpecificCharacterSet="ISO_IR 192")[0])
+    for name in ("Wrong^One", "Yamada^Tarou=山田^太郎"):
+        image.PatientName = name
+        client.store_instances([image])
+    for name in ("Yamada^Tarou", "山田^太郎"):
+        (found,) = map(
+            Dataset.from_json, client.search_for_studies(search_filters={"PatientName": name})
+        )
+        assert found.RetrieveURL == f"{node.dicomweb}/studies/{image.StudyInstanceUID}"
+
+
 def test_each_part_has_its_own_answer(node, http, small_series):
     good, huge, *_ = small_series()
     edit([huge], Rows=60000)

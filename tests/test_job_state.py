@@ -118,10 +118,10 @@ def test_after_a_crash_only_a_sender_that_was_cut_off_is_waited_for(parts):
 
 def test_below_the_floor_a_slice_is_turned_away_and_its_study_waits_for_it(parts):
     parts.send("a", "1", b"x")
-    parts.spool.free_bytes = 99
+    parts.spool.room = 99
     with pytest.raises(OSError, match="min_free_gb"):
         parts.send("a", "2", b"y")
-    parts.spool.free_bytes = 1000
+    parts.spool.room = 1000
     parts.send("a", "3", b"z")
     parts.settle()
     assert not parts.all(Job)
@@ -142,13 +142,13 @@ def test_a_fault_in_the_node_itself_fails_one_job_and_quotes_nothing(parts):
 
 def test_a_full_disk_fails_no_job(parts):
     def fill():
-        parts.spool.free_bytes = 0
+        parts.spool.room = 0
         return Outcome(status=Status.FAILED, reason="No space left on device")
 
     parts.worker.meanwhile = fill
     parts.send("a", "1", b"x")
     for _ in range(5):
-        parts.spool.free_bytes = 1000
+        parts.spool.room = 1000
         parts.settle()
     assert [(job.status, job.failures) for job in parts.all(Job)] == [("queued", 0)]
 

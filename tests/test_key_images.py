@@ -6,15 +6,17 @@ from pydicom import dcmread, uid
 
 from dicom_io.drawing import WHITE, WIDTH_PX, YELLOW, Sheet
 from dicom_io.key_images import HEADING_PX
+from dicom_io.regions import regions_in
 from dicom_io.sr_reading import read_measurements
 from dicom_io.synthetic import TOF, write_series
 from dicom_io.views import PANEL, projections
 from dicom_io.volume import Grid, Volume
+from node.stand_in import stand_in_pacs
 from pipelines.liver.choice import Phase
 from pipelines.liver.report import Scanned, describe
 from pipelines.willis.phantom import head
 from tests.programs import Node, dciodvfy_errors, pixelmed_errors, wait_for
-from tests.scans import small_abdomen
+from tests.scans import edit, small_abdomen
 from tests.variants import reordered
 
 
@@ -114,6 +116,31 @@ def test_each_peer_gets_the_kinds_that_it_takes(small_series, pacs, pacs_port, t
     assert read_measurements(pacs[1])["Basilar tip"]["Certainty of Finding"][0] > 50
     assert dciodvfy_errors(pacs[1]) == pixelmed_errors(pacs[1]) == []
     assert not list(node.data.glob("results/*/image*"))
+
+
+@pytest.mark.parametrize(
+    ("text", "regions"),
+    [
+        ("CHEST Thorax^CAP_Routine (Adult)", {"chest", "abdomen"}),
+        ("CTPA PE 1.0", {"chest"}),
+        ("MRA COW and carotids", {"head", "neck"}),
+        ("Recon 2", set()),
+    ],
+)
+def test_the_regions_that_a_series_names(text, regions):
+    assert regions_in(text) == regions
+
+
+def test_a_notice_follows_a_corrected_patient(small_series, pacs_port, tmp_path):
+    paths, peer = small_series(), 'takes = ["no_result"]\nmax_retry_seconds = 1'
+    with Node(tmp_path, pacs_port, peer=peer).running() as node:
+        for patient, statuses in (("WRONG", ["refused"]), ("RIGHT", ["withdrawn", "refused"])):
+            edit(paths, PatientID=patient)
+            node.send(paths[:9] + paths[10:])
+            wait_for(lambda statuses=statuses: node.statuses("jobs") == statuses)
+        with stand_in_pacs(tmp_path / "pacs", pacs_port) as stored:
+            wait_for(lambda: node.statuses("deliveries") == ["cancelled", "stored"])
+    assert [dcmread(path).PatientID for path in stored] == ["RIGHT"]
 
 
 def test_one_notice_comes_for_a_refused_study_of_the_right_anatomy_alone(

@@ -1,1 +1,1 @@
-"""The HTTP port: DICOMweb."""
+"""The HTTP port: the console, DICOMweb and monitoring."""

@@ -32,9 +32,15 @@ class Condition:
             re.sub(r"[%_!]", r"!\g<0>", each).replace("*", "%").replace("?", "_")
             for each in self._choices
         )
-        return or_(*(func.coalesce(text, "").like(pattern, escape="!") for pattern in patterns))
+        # A name can be written in up to three scripts, and any one of them will do.
+        forms = ("{}", "{}=%", "%={}", "%={}=%") if kind == "PN" else ("{}",)
+        liked = (form.format(pattern) for pattern in patterns for form in forms)
+        return or_(*(func.coalesce(text, "").like(pattern, escape="!") for pattern in liked))
 
     def holds_for(self, text: str) -> bool:
+        if dictionary_VR(self.keyword) in ("DA", "TM"):
+            first, last = self._range
+            return bool(text) and first <= text <= last + "~"
         return any(fnmatchcase(text, each.replace("[", "[[]")) for each in self._choices)
 
     @property

@@ -2,6 +2,8 @@
 
 from starlette.routing import BaseRoute, Route
 
+from node.web.console import Console
+from node.web.monitoring import Monitoring
 from node.web.paths import ROOT
 from node.web.qido import Qido
 from node.web.stow import Stow
@@ -10,6 +12,18 @@ from node.web.wado import Wado
 STUDY = "/studies/{StudyInstanceUID}"
 SERIES = STUDY + "/series/{SeriesInstanceUID}"
 INSTANCE = SERIES + "/instances/{SOPInstanceUID}"
+
+
+def console_routes(console: Console, monitoring: Monitoring) -> list[BaseRoute]:
+    return [
+        Route("/", console.overview),
+        Route("/study", console.study),
+        Route("/peers", console.peers, methods=["GET", "POST"]),
+        Route("/jobs/{job:int}/{name}.png", console.picture),
+        Route("/jobs/{job:int}/{action}", console.act, methods=["POST"]),
+        Route("/health", monitoring.health),
+        Route("/metrics", monitoring.metrics),
+    ]
 
 
 def dicomweb_routes(qido: Qido, wado: Wado, stow: Stow) -> list[BaseRoute]:

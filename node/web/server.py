@@ -1,28 +1,26 @@
-"""The HTTP server: its socket, its thread and its token."""
+"""The HTTP server: its socket and its thread."""
 
 import asyncio
 import logging
-import secrets
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from threading import Thread
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.datastructures import Headers
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute
-from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from dicom_io.errors import HilumError
 from node.config import WebSettings
 from node.listener import GREETING_SECONDS
-from node.secrets import read_secret
+from node.secrets import make_token, read_secret
 from node.tls import server_context
+from node.web.access import Access
 
 logger = logging.getLogger(__name__)
 
@@ -33,9 +31,7 @@ class WebServer:
     def __init__(self, settings: WebSettings) -> None:
         """Takes the port at once. Callers wait in its backlog until `serving` begins."""
         self._settings = settings
-        with suppress(FileExistsError):
-            settings.token_file.touch(mode=0o600, exist_ok=False)
-            settings.token_file.write_text(secrets.token_urlsafe() + "\n")
+        if make_token(settings.token_file):
             logger.info("A new token is in %s.", settings.token_file)
         self._token = read_secret(settings.token_file, "web.token_file")
         self._tls = None
@@ -58,7 +54,7 @@ class WebServer:
     def serving(self, routes: list[BaseRoute]) -> Iterator[None]:
         app = Starlette(
             routes=routes,
-            middleware=[Middleware(_TokenCheck, self._token)],
+            middleware=[Middleware(Access, self._token)],
             exception_handlers={500: _fault},
         )
         app.router.redirect_slashes = False
@@ -98,22 +94,6 @@ class _Protocol(H11Protocol):
     def _close_if_silent(self) -> None:
         if not self.cycle:
             self.transport.close()
-
-
-class _TokenCheck:
-    def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        answer = self._app
-        if not (
-            scheme.lower() == "bearer"
-            and secrets.compare_digest(token.strip().encode("latin-1"), self._token)
-        ):
-            headers = {"WWW-Authenticate": "Bearer", "Connection": "close"}
-            answer = PlainTextResponse("Send the token as Authorization: Bearer.\n", 401, headers)
-        await answer(scope, receive, send)
 
 
 def _fault(_: Request, error: Exception) -> Response:

@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from dicom_io.drawing import DIM, GREY, MARGIN_PX, WIDTH_PX, Sheet, wrapped
+from dicom_io.drawing import DIM, GREY, MARGIN_PX, WIDTH_PX, YELLOW, Sheet, wrapped
 from dicom_io.findings import Findings, Picture
 from dicom_io.views import CUTS, Key, cuts
 from dicom_io.volume import Volume
@@ -13,7 +13,7 @@ from pipelines.liver.anatomy import SEGMENTS
 from pipelines.liver.sums import DISAGREEMENT, INCLUDED, SUMS, error_text
 
 KEYS = [Key(segment.numeral, segment.colour_rgb) for segment in SEGMENTS]
-ROW_PX = 34
+ROW_PX = 31
 
 
 def illustrate(scan: Volume, findings: Findings) -> Iterator[Picture]:
@@ -35,7 +35,7 @@ def _volumes(summary: Mapping[str, Any]) -> Image.Image:
         sheet.write((left + step / 2, 102), key.label, 26, key.colour, "mm")
         sheet.write((left + step / 2, 136), volume, 22, anchor="mm")
         sheet.write((left + step / 2, 165), f"{figures['share_percent']:.1f} %", 18, GREY, "mm")
-    top = 215
+    top = 208.0
     for heading, remnants in (("Sections and lobes", False), ("What would remain after", True)):
         _row(sheet, top, (heading, "Segments", "ml", "%", "Model's error in the share"), True)
         sheet.pen.line([(MARGIN_PX, top + 16), (WIDTH_PX - MARGIN_PX, top + 16)], DIM)
@@ -46,13 +46,14 @@ def _volumes(summary: Mapping[str, Any]) -> Image.Image:
                 cells = (figures["volume_ml"], figures["share_percent"])
                 error = error_text(figures["error"])
                 _row(sheet, top, (title.capitalize(), ", ".join(its.numerals), *cells, error))
-        top += 60
+        top += 50
     notes = [
         f"{INCLUDED} Shares are of the whole liver. Segment I is left in place in each resection.",
         f"Errors are percentage points, against the labels of scans kept out of training. "
         f"{DISAGREEMENT}",
     ]
-    sheet.write_lines(top - 10, wrapped(notes, 18), 18, GREY)
+    top = sheet.write_lines(top - 18, wrapped(summary["limits"], 18), 18, YELLOW)
+    sheet.write_lines(top + 6, wrapped(notes, 18), 18, GREY)
     return sheet.image
 
 

@@ -52,6 +52,7 @@ def describe(labels: Volume, warnings: list[str], scanned: Scanned, errors: Erro
             )
         )
     warnings = [*warnings, *unseen]
+    basis = "as the series states" if scanned.phase_is_stated else "judged from the images"
     sums = {
         name: {
             "segments": SUMS[name].numerals,
@@ -71,8 +72,8 @@ def describe(labels: Volume, warnings: list[str], scanned: Scanned, errors: Erro
         warnings=warnings,
         remarks=[
             f"Liver volume {liver_ml:.0f} ml. Volumes include tumours and vessels.",
-            *_technique(scanned),
-            "The model expects all eight segments: after a resection, its labels do not hold.",
+            f"Phase: {scanned.phase}, {basis}. Slices: {scanned.step_mm:.3g} mm apart.",
+            *_limits(scanned),
             DISAGREEMENT,
         ],
         summary={
@@ -81,6 +82,7 @@ def describe(labels: Volume, warnings: list[str], scanned: Scanned, errors: Erro
             "sums": sums,
             "phase": scanned.phase,
             "slice_step_mm": round(scanned.step_mm, 2),
+            "limits": list(_limits(scanned)),
             "warnings": warnings,
         },
     )
@@ -98,13 +100,12 @@ def _total(title: str, figures: Mapping[str, Any]) -> Total:
     )
 
 
-def _technique(scanned: Scanned) -> Iterator[str]:
-    basis = "as the series states" if scanned.phase_is_stated else "judged from the images"
-    yield f"Phase: {scanned.phase}, {basis}. Slices: {scanned.step_mm:.3g} mm apart."
+def _limits(scanned: Scanned) -> Iterator[str]:
     if scanned.phase is not Phase.PORTAL:
         yield "Outside the portal venous phase the veins show less, so borders are less certain."
     if scanned.step_mm > THICK_MM:
         yield "Thick slices make the borders between upper and lower segments coarse."
+    yield "The model expects all eight segments: after a resection, its labels do not hold."
 
 
 def _inner_point(labels: Volume, number: int) -> list[float]:

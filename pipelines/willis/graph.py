@@ -24,6 +24,7 @@ FRAGMENT_MM = 6.0
 BRIDGE_MM = 4.0
 BRIDGE_COSINE = 0.6
 DIRECTION_MM = 3.0
+WIDE_MM, MOST_LOST_STEPS = 1.0, 30
 
 Edge = tuple[int, int, int]
 
@@ -35,6 +36,7 @@ def extract_graph(mask: Volume) -> nx.MultiGraph:
     for *_, data in graph.edges(data=True):
         smooth = ndimage.gaussian_filter1d(data["course"][:, :GAP], 1.5, axis=0, mode="nearest")
         data["course"][1:-1, :GAP] = smooth[1:-1]
+    _restore_ends(graph, mask)
     _bridge_gaps(graph)
     for piece in list(nx.connected_components(graph)):
         if sum(length_mm(c) for *_, c in graph.edges(piece, data="course")) < FRAGMENT_MM:
@@ -167,6 +169,30 @@ def _dissolve_bends(graph: nx.MultiGraph) -> None:
             back, forth = (course_from(graph, edge) for edge in edges)
             graph.remove_node(node)
             _connect(graph, edges[0][1], edges[1][1], np.concatenate([back[::-1], forth[1:]]))
+
+
+def _restore_ends(graph: nx.MultiGraph, mask: Volume) -> None:
+    """Thinning eats the end of a wide vessel that runs along an axis, which then looks occluded."""
+    for tip in [node for node, degree in graph.degree if degree == 1]:
+        edge = next(iter(graph.edges(tip, keys=True)))
+        course, lost = course_from(graph, edge), 0
+        radius_mm = float(np.median(course[:8, RADIUS]))
+        while radius_mm > WIDE_MM and lost < MOST_LOST_STEPS:
+            onward = -direction(course)
+            ahead_mm = course[0, :3] + radius_mm * onward
+            near = mask.crop(
+                mask.grid.box_around(ahead_mm + np.outer((-1.5, 1.5), [radius_mm] * 3))
+            )
+            offsets_mm = near.grid.to_lps(np.argwhere(near.voxels)) - ahead_mm
+            ball_mm = offsets_mm[np.linalg.norm(offsets_mm, axis=1) < 1.5 * radius_mm]
+            # At a true end, there is far less of the vessel ahead than behind.
+            if not len(ball_mm) or ball_mm.mean(axis=0) @ onward < -0.15 * radius_mm:
+                break
+            course = np.vstack([[*(ahead_mm + ball_mm.mean(axis=0)), radius_mm, 0], course])
+            lost += 1
+        if lost > 1:
+            graph.edges[edge].update(start=tip, course=course)
+            graph.nodes[tip]["point"] = course[0]
 
 
 def _bridge_gaps(graph: nx.MultiGraph) -> None:
