@@ -14,6 +14,7 @@ from pydicom import dcmread
 
 from benchmarks.stages import resized
 from dicom_io.synthetic import write_series
+from node.web.paths import OCTETS
 from pipelines.liver.phantom import abdomen
 from tests.programs import Node, Orthanc, status_of, wait_for
 
@@ -67,7 +68,8 @@ def transfers(client: DICOMwebClient, paths: list[Path]) -> dict[str, float]:
         "WADO-RS, series": lambda: client.retrieve_series(*series),
         "WADO-RS, metadata": lambda: client.retrieve_series_metadata(*series),
         "WADO-RS, each frame": lambda: [
-            client.retrieve_instance_frames(*series, image.SOPInstanceUID, [1]) for image in images
+            client.retrieve_instance_frames(*series, image.SOPInstanceUID, [1], (OCTETS,))
+            for image in images
         ],
     }
     return {name: repeat(step, number=1, repeat=1)[0] for name, step in steps.items()}

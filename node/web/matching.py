@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, func, or_
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 
-MOST_RESULTS = 1000
+MOST_RESULTS = 500
 MOST_CONDITIONS, LONGEST_VALUE = 32, 4096
 
 
@@ -64,7 +64,7 @@ class Query:
     limit: int
 
     @staticmethod
-    def of(parameters: QueryParams, path: dict[str, str]) -> "Query":
+    def of(parameters: QueryParams, path: dict[str, str], most: int = MOST_RESULTS) -> "Query":
         """`path` has the UIDs that the URL's path names."""
         pairs = parameters.multi_items()
         if len(pairs) > 4 * MOST_CONDITIONS or any(len(v) > LONGEST_VALUE for _, v in pairs):
@@ -76,7 +76,7 @@ class Query:
             [Condition(key, value) for key, value in (*asked, *path.items()) if value.strip("*")],
             [key for key, _ in asked] + [_keyword(f) for f in fields if f not in ("", "all")],
             _count(parameters, "offset", 0),
-            min(_count(parameters, "limit", MOST_RESULTS), MOST_RESULTS),
+            min(_count(parameters, "limit", most), most),
         )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -16,6 +17,7 @@ from starlette.responses import JSONResponse, Response
 from dicom_io.errors import Refusal
 from dicom_io.files import read_header
 from dicom_io.frames import Frame
+from dicom_io.series import MOST_SLICES
 from node.database import Database, reading
 from node.holdings import IS_SHOWN, SERIES_KEYWORDS, STUDY_KEYWORDS, files_of
 from node.records import Holding
@@ -43,10 +45,15 @@ class Qido:
     def studies(self, request: Request) -> Response:
         query = Query.of(request.query_params, {})
         study = Holding.study_instance_uid
+        matching = _matching(query.conditions)
         # Every result lies in the study of a source, and has its patient.
-        matching = _matching(query.conditions).with_only_columns(study).group_by(study)
+        if all(condition.keyword in STUDY_KEYWORDS for condition in query.conditions):
+            matching = matching.where(Holding.job_id.is_(None))
+        newest = (
+            matching.with_only_columns(study).group_by(study).order_by(func.min(Holding.id).desc())
+        )
         with reading(self._database) as session:
-            uids = session.scalars(_page(matching.order_by(func.min(Holding.id).desc()), query))
+            uids = session.scalars(_page(newest, query))
             held: dict[str, list[Holding]] = {uid: [] for uid in uids}
             shown = select(Holding).where(study.in_(held), IS_SHOWN).order_by(Holding.id)
             for holding in session.scalars(shown):
@@ -61,7 +68,7 @@ class Qido:
         return _answer([self._series(request, holding) for holding in holdings], query)
 
     def instances(self, request: Request) -> Response:
-        query = Query.of(request.query_params, request.path_params)
+        query = Query.of(request.query_params, request.path_params, MOST_SLICES)
         above = [condition for condition in query.conditions if condition.keyword in IN_DATABASE]
         own = [condition for condition in query.conditions if condition not in above]
         with reading(self._database) as session:
@@ -86,8 +93,8 @@ class Qido:
 
     def _study(self, request: Request, holdings: Sequence[Holding]) -> Match:
         texts: dict[str, str] = defaultdict(str)
-        for holding in holdings:
-            texts = texts | {k: v for k, v in holding.attributes.items() if not texts[k]}
+        for holding in reversed(holdings):
+            texts |= holding.attributes
         modalities = sorted({holding.attributes.get("Modality", "OT") for holding in holdings})
         return _elements(
             {keyword: texts[keyword] for keyword in STUDY_KEYWORDS}
@@ -140,17 +147,20 @@ def _elements(values: Mapping[str, object]) -> Match:
     """In the DICOM JSON model. pydicom would take twenty times as long over a page."""
     elements = {}
     for keyword, value in values.items():
-        vr = dictionary_VR(keyword)
+        tag, vr = _entry(keyword)
         parts: list[Any] = str(value).split("\\") if value != "" else []
         if vr == "PN":
             groups = ("Alphabetic", "Ideographic", "Phonetic")
             parts = [dict(zip(groups, part.split("="), strict=False)) for part in parts]
         elif vr == "IS":
             parts = [int(part) for part in parts if part.removeprefix("-").isdecimal()]
-        elements[f"{tag_for_keyword(keyword):08X}"] = {"vr": vr} | (
-            {"Value": parts} if parts else {}
-        )
+        elements[tag] = {"vr": vr} | ({"Value": parts} if parts else {})
     return elements
+
+
+@cache
+def _entry(keyword: str) -> tuple[str, str]:
+    return f"{tag_for_keyword(keyword):08X}", dictionary_VR(keyword)
 
 
 def _answer(matches: list[Match], query: Query) -> Response:
