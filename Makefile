@@ -25,7 +25,7 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OMP_NUM_THREADS=1 tests/isolated $(BIN)/pytest --numprocesses 3 --dist loadfile
+	OMP_NUM_THREADS=1 tests/isolated $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 bench: install
 	tests/isolated $(BIN)/python -m benchmarks.stages

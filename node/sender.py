@@ -145,6 +145,10 @@ class Sender:
     def _opened(self, event: Event) -> None:
         self._association = event.assoc
         Wire(event.assoc, ANSWER_SECONDS)
+        # pynetdicom's reactor polls for requests, and on a busy machine can take an answer from
+        # the thread that waits for it. No peer sends requests here, so the reactor gets nothing.
+        dimse, take = event.assoc.dimse, event.assoc.dimse.get_msg
+        dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
 
     def _store(self, association: Association, path: Path) -> Problem | None:
         try:

@@ -12,6 +12,22 @@ from tests.parts import Parts
 from tests.scans import small_abdomen
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+# The longest files start first, so that no worker is left with one at the end.
+LONGEST = (
+    "same_result",
+    "choosing",
+    "node",
+    "viewer",
+    "willis",
+    "corrections",
+    "willis_training",
+    "faults",
+)
+
+
+def pytest_collection_modifyitems(items):
+    rank = {f"test_{name}": index for index, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 
 @pytest.fixture(scope="session")

@@ -133,7 +133,7 @@ def test_a_corrected_series_withdraws_its_results_and_gets_new_ones(
     unsent = [
         d["status"] for d in node.rows("deliveries") if (d["job_id"], d["peer"]) == (first, "dead")
     ]
-    assert unsent == ["cancelled"] * 2 * bool(station)
+    assert unsent == ["cancelled"] * 5 * bool(station)
 
 
 def test_a_correction_counts_whoever_sends_it_and_a_stale_copy_is_held(

@@ -1,10 +1,12 @@
 """The outbox and retention, against a PACS on a real socket."""
 
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 from pydicom import uid
 from pynetdicom import AE, evt
+from pynetdicom.association import Association
 from sqlalchemy import update
 
 from dicom_io.errors import HilumError
@@ -134,6 +136,20 @@ def test_a_rejection_note_can_be_sent_again_after_retention(parts, pacs, later):
     assert len(pacs) == 4 and rejected_by(pacs[3]) == {
         delivery.reference.instance for delivery in parts.all(Delivery)[:2]
     }
+
+
+def test_no_answer_is_lost_to_pynetdicoms_own_polling(parts, pacs, monkeypatch):
+    """On a busy machine, its reactor can still be running when it is thought to have paused."""
+    paused = property(lambda _: True, lambda *_: None)
+    never_waits = property(lambda _: Mock(), lambda *_: None)
+    monkeypatch.setattr(Association, "_is_paused", paused, raising=False)
+    monkeypatch.setattr(Association, "_reactor_checkpoint", never_waits, raising=False)
+    monkeypatch.setattr("node.sender.ANSWER_SECONDS", 10)
+    parts.restart()
+    for name in "abcdef":
+        parts.finish(name)
+    parts.deliver()
+    assert parts.statuses(Delivery) == ["stored"] * 12
 
 
 def test_a_lost_file_is_parked(parts, pacs):

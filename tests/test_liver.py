@@ -110,7 +110,7 @@ def test_a_liver_cut_by_the_reconstruction_circle_is_refused(phantom, liver):
 def test_a_liver_that_only_touches_the_edge_gets_a_warning_first(phantom, liver, findings):
     lowest = np.flatnonzero(findings.labels.voxels.any(axis=(1, 2)))[0]
     grazed = analyse(phantom.crop((slice(lowest + 3, None), ALL, ALL)), liver.model)
-    assert grazed.remarks[0].startswith("The liver reaches the bottom of the scan")
+    assert grazed.warnings[0].startswith("The liver reaches the bottom of the scan")
     assert "WARNING" in grazed.title and "WARNING" not in findings.title
 
 

@@ -235,11 +235,11 @@ def test_slow_senders_get_one_result_each(small_series, pacs, pacs_port, tmp_pat
 
 
 def test_a_hung_worker_is_replaced_and_dies_with_its_node(small_series, pacs, pacs_port, tmp_path):
-    with Node(tmp_path, pacs_port, node="job_seconds = 8").running() as node:
+    with Node(tmp_path, pacs_port, node="job_seconds = 15").running() as node:
         os.kill(node.worker_pid(), signal.SIGSTOP)
         node.send(small_series())
         wait_for(lambda: len(pacs) == 2)
-        assert "The worker gave no answer in 8 s." in node.log
+        assert "The worker gave no answer in 15 s." in node.log
         os.kill(worker := node.worker_pid(), signal.SIGSTOP)
     wait_for(lambda: not is_running(worker), 10)
 

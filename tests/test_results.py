@@ -98,7 +98,7 @@ def test_results_on_enhanced_objects_name_the_right_file_and_frame(source, parts
         assert (pixels == (labels_named_by(named) == number)).all()
     listed = seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence
     assert sorted(item.ReferencedSOPInstanceUID for item in listed) == sorted(files)
-    for number, group in enumerate(sr.ContentSequence[-1].ContentSequence[1::2], start=1):
+    for number, group in enumerate(sr.ContentSequence[-2].ContentSequence[1::2], start=1):
         point = group.ContentSequence[-1]
         column, row = map(int, point.GraphicData)
         assert (
@@ -153,7 +153,7 @@ def test_the_report_gives_each_volume_and_share(source, tmp_path):
         (round(count * np.prod(scan(0).grid.spacing_mm) / 1000, 1), "ml"),
         (round(100 * count / np.count_nonzero(labels), 1), "%"),
     ]
-    remarks = dcmread(tmp_path / "sr.dcm").ContentSequence[-2].ContentSequence
+    remarks = dcmread(tmp_path / "sr.dcm").ContentSequence[-3].ContentSequence
     assert remarks[0].TextValue == "Segment VIII was not seen."
 
 

@@ -11,6 +11,7 @@ from dicom_io.nifti import read_nifti
 from dicom_io.seg import read_seg
 from dicom_io.synthetic import CT, TOF, write_series
 from dicom_io.volume import Volume
+from pipelines.offers import Offer
 from pipelines.processor import Processor
 from pipelines.willis.phantom import head
 from tests.conftest import SHARED
@@ -49,7 +50,7 @@ def willis():
 
 def run(processor, folder):
     (paths,) = series_in(folder).values()
-    outcome = processor.process(paths, folder / "out")
+    (outcome,) = processor.choose([Offer(paths=paths, out=folder / "out", key_images=False)])
     assert outcome.status == "done", outcome.reason
     assert [dciodvfy_errors(path) for path in outcome.files.values()] == [[], []]
     source = dcmread(next(path for path in paths))

@@ -137,8 +137,8 @@ def test_what_a_slab_leaves_out_is_outside_the_field_and_no_warning(willis):
 )
 def test_a_main_artery_missing_inside_the_field_is_the_first_line(willis, without, artery):
     findings = analyse(phantom.head(SLAB, without), willis.model)
-    assert findings.remarks[0].startswith("Not seen in full, though inside the field of view")
-    assert title_of(artery) in findings.remarks[0]
+    assert findings.warnings[0].startswith("Not seen in full, though inside the field of view")
+    assert title_of(artery) in findings.warnings[0]
     assert "WARNING" in findings.title
 
 
@@ -164,7 +164,7 @@ def test_an_artery_with_a_gap_is_not_seen(willis, at_mm, radius_mm, artery):
 @pytest.mark.parametrize(("at_mm", "artery"), [((0, 20, -31), "BA"), ((27, 12, -37), "ICA_L")])
 def test_a_void_too_wide_to_bridge_is_a_warning_too(willis, at_mm, artery):
     findings = analyse(darkened(phantom.head(TALL), at_mm, 5), willis.model)
-    assert title_of(artery) in findings.remarks[0]
+    assert title_of(artery) in findings.warnings[0]
 
 
 @pytest.mark.parametrize(("at_mm", "radius_mm"), [((33, -7, -1), 4.5), ((28.5, -5, 0), 2.4)])
@@ -179,7 +179,7 @@ def test_a_side_branch_does_not_hide_an_occluded_m1(willis, monkeypatch, at_mm, 
 
 def test_with_only_the_basilar_left_there_is_still_a_report(willis):
     findings = analyse(phantom.head(SLAB, paired("ICA", "OA", "M1")), willis.model)
-    assert all(title_of(artery) in findings.remarks[0] for artery in paired("ICA", "M1"))
+    assert all(title_of(artery) in findings.warnings[0] for artery in paired("ICA", "M1"))
 
 
 def test_slices_of_zeros_are_outside_the_field(willis):
