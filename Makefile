@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SELECT = -m 'not slow'
 
-.PHONY: install demo viewer test bench
+.PHONY: install demo viewer test test-all bench
 
 install: .venv/installed
 
@@ -25,7 +26,10 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	OMP_NUM_THREADS=1 tests/isolated $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 tests/isolated $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(SELECT)
+
+test-all: SELECT =
+test-all: test
 
 bench: install
 	tests/isolated $(BIN)/python -m benchmarks.stages

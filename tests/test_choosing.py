@@ -172,6 +172,7 @@ def test_the_report_says_why_a_better_stack_of_its_series_was_left(series, liver
     assert b"Another stack of the series was left. Slices are" in outcome.files["sr"].read_bytes()
 
 
+@pytest.mark.slow
 def test_none_of_the_thirty_scans_is_refused(shared, liver):
     paths = sorted((shared / "liver/ct/imagesTr").iterdir())
     volumes_ml = [

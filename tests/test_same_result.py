@@ -23,6 +23,12 @@ from training.liver.evaluate import dice
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+def variants(*quick):
+    return [
+        pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in VARIANTS
+    ]
+
+
 def remembering(name):
     """Most variants are read as the very same voxels, which the model need not see again."""
     processor, findings = Processor(name), {}
@@ -82,7 +88,16 @@ def tof(willis, tmp_path_factory):
     return scan, run(willis, folder)[1].summary["bifurcations"]
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize(
+    "name",
+    variants(
+        "jpeg_lossless",
+        "concatenation",
+        "sagittal",
+        "untidy",
+        "twelve_bits_with_a_rescale_for_each_slice",
+    ),
+)
 def test_the_segments_are_the_same(name, ct, liver, tmp_path):
     scan, clean = ct
     VARIANTS[name](scan, tmp_path, CT)
@@ -94,7 +109,7 @@ def test_the_segments_are_the_same(name, ct, liver, tmp_path):
     assert np.mean(scores) >= 0.97, np.round(scores, 3)
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("name", variants("enhanced", "prone"))
 def test_the_bifurcations_are_the_same(name, tof, willis, tmp_path):
     scan, clean = tof
     VARIANTS[name](scan, tmp_path, TOF)

@@ -109,6 +109,7 @@ def test_wrong_landmarks_are_explained(text, message, tmp_path):
         read_references(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_model_is_trained_with_a_sites_scans_and_evaluated(data, tmp_path):
     few, site, model = tmp_path / "few", tmp_path / "site", tmp_path / "model"
     for folder in (few / "named_arteries", few / "tof_masks", site / "imagesTr", site / "labelsTr"):
