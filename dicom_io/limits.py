@@ -3,12 +3,14 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from io import BytesIO
 from mmap import mmap
+from typing import NamedTuple
 
 from pydicom import Dataset
 from pydicom.filereader import read_dataset
-from pydicom.uid import UID
+from pydicom.uid import UID, ExplicitVRLittleEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR
 
 from dicom_io.errors import Refusal
@@ -23,21 +25,37 @@ INFLATED_HEADER_BYTES = 2**26
 CHUNK_BYTES, META_BYTES = 2**20, 2**14
 
 PIXEL_DATA, ITEM, ITEM_END, SEQUENCE_END = 0x7FE00010, 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD
+TRANSFER_SYNTAX, META_END = 0x00020010, 0x00030000
 UNDEFINED = 0xFFFFFFFF
 VRS = {vr.encode(): vr in EXPLICIT_VR_LENGTH_32 for vr in STANDARD_VR}
 
 
-def read_bounded_header(file: bytes | mmap, most_bytes: int) -> Dataset:
-    """All that comes before the pixels. Raises `Refusal` for an object past a limit."""
+Buffer = bytes | bytearray | mmap
+Elements = dict[int, tuple[bytes, bytes]]  # by tag: the VR, if explicit, and the value
+
+
+class Encoded(NamedTuple):
+    """All of a data set that comes before the pixels."""
+
+    syntax: UID
+    content: bytes
+    elements: Elements
+
+    def parsed(self) -> Dataset:
+        syntax = self.syntax
+        return read_dataset(BytesIO(self.content), syntax.is_implicit_VR, syntax.is_little_endian)
+
+
+def bounded_header(file: Buffer, most_bytes: int) -> Encoded:
+    """Raises `Refusal` for an object past a limit."""
     if file[128:132] != b"DICM":
         raise Refusal("It is not a DICOM file.")
-    opening = BytesIO(file[132:META_BYTES])
-    meta = read_dataset(opening, False, True, stop_when=lambda tag, *_: tag.group != 2)
-    syntax, start = meta.TransferSyntaxUID, 132 + opening.tell()
+    meta, start = split_elements(file[:META_BYTES], 132, ExplicitVRLittleEndian, META_END)
+    syntax = _syntax_named(meta[TRANSFER_SYNTAX][1])
     if syntax.is_deflated:
         file, start = _inflated_start(file, start, most_bytes), 0
-    encoded = file[start : _header_end(file, start, syntax)]
-    return read_dataset(BytesIO(encoded), syntax.is_implicit_VR, syntax.is_little_endian)
+    elements, end = split_elements(file, start, syntax)
+    return Encoded(syntax, bytes(file[start:end]), elements)
 
 
 def why_too_large(header: Dataset) -> str | None:
@@ -50,7 +68,7 @@ def why_too_large(header: Dataset) -> str | None:
     return None
 
 
-def _inflated_start(file: bytes | mmap, offset: int, most_bytes: int) -> bytes:
+def _inflated_start(file: Buffer, offset: int, most_bytes: int) -> bytes:
     start = bytearray()
     for count, chunk in enumerate(_inflate(file, offset)):
         if count * CHUNK_BYTES > most_bytes:
@@ -60,7 +78,7 @@ def _inflated_start(file: bytes | mmap, offset: int, most_bytes: int) -> bytes:
     return bytes(start)
 
 
-def _inflate(deflated: bytes | mmap, offset: int) -> Iterator[bytes]:
+def _inflate(deflated: Buffer, offset: int) -> Iterator[bytes]:
     """In whole chunks, but for the last."""
     inflater, pending = zlib.decompressobj(-zlib.MAX_WBITS), b""
     for start in range(offset, len(deflated), CHUNK_BYTES):
@@ -73,32 +91,46 @@ def _inflate(deflated: bytes | mmap, offset: int) -> Iterator[bytes]:
     yield pending
 
 
-def _header_end(encoded: bytes | mmap, at: int, syntax: UID) -> int:
-    """Walks the elements without keeping any. pydicom would recurse, and has no limits."""
+@lru_cache
+def _syntax_named(value: bytes) -> UID:
+    return UID(value.rstrip(b"\0 ").decode())
+
+
+def split_elements(
+    encoded: Buffer, at: int, syntax: UID, until: int = PIXEL_DATA
+) -> tuple[Elements, int]:
+    """The outermost, and where they end. pydicom would recurse, and has no limits."""
     order = "<" if syntax.is_little_endian else ">"
-    head, short, long = (struct.Struct(order + layout) for layout in ("HH2s", "H", "L"))
-    item, explicit = struct.pack(order + "HH", 0xFFFE, 0xE000), not syntax.is_implicit_VR
+    head, long = struct.Struct(order + "HH2sH").unpack_from, struct.Struct(order + "L").unpack_from
+    item, size = struct.pack(order + "HH", 0xFFFE, 0xE000), len(encoded)
+    vrs = {} if syntax.is_implicit_VR else VRS
     ends: list[int] = []  # of the sequences and items that are open
+    elements: Elements = {}
+    outer, outer_vr, start = None, b"", at
     for _ in range(MOST_ELEMENTS):
         while ends and at >= ends[-1]:
             ends.pop()
-        if at + 8 > len(encoded):
-            return len(encoded)
-        group, element, vr = head.unpack_from(encoded, at)
+        if outer is not None and not ends:
+            elements[outer] = outer_vr, bytes(encoded[start:at])
+        if at + 8 > size:
+            return elements, size
+        group, element, vr, length = head(encoded, at)
         tag = group << 16 | element
-        if tag >= PIXEL_DATA and not ends:
-            return at
+        if tag >= until and not ends:
+            return elements, at
         # A sequence of unknown VR holds implicit elements, even in an explicit data set.
-        is_long = VRS.get(vr) if explicit and group != 0xFFFE else None
-        size, offset = {None: (long, 4), False: (short, 6), True: (long, 8)}[is_long]
-        (length,) = size.unpack_from(encoded, at + offset)
-        at += offset + size.size
+        is_long = vrs.get(vr) if group != 0xFFFE else None
+        at += 12 if is_long else 8
+        if is_long is not False:
+            (length,) = long(encoded, at - 4)
+        if not ends:
+            outer, outer_vr, start = tag, b"" if is_long is None else vr, at
         if tag in (ITEM_END, SEQUENCE_END):
             ends = ends[:-1]
         elif tag == PIXEL_DATA and length == UNDEFINED:  # an icon's fragments hold no elements
             at = max(encoded.find(struct.pack(order + "HHL", 0xFFFE, 0xE0DD, 0), at), at) + 8
         elif tag == ITEM or length == UNDEFINED or (length >= 8 and encoded[at : at + 4] == item):
-            ends.append(len(encoded) if length == UNDEFINED else at + length)
+            ends.append(size if length == UNDEFINED else at + length)
             if len(ends) > 2 * MOST_DEPTH:
                 raise Refusal(f"Its sequences nest over {MOST_DEPTH} deep.")
         else:

@@ -1,6 +1,6 @@
 """The accepting end of an association (PS3.8), on one thread that blocks on its socket.
 
-pynetdicom decodes and negotiates. Its own acceptor is not used, because that passes each message
+pynetdicom negotiates. Its own acceptor is not used, because that passes each message
 between two threads that poll, which takes longer than storing the slice.
 """
 
@@ -8,30 +8,25 @@ import socket
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from io import BytesIO
 from itertools import chain
 from typing import NamedTuple
 
-from pydicom import Dataset
-from pydicom.filereader import read_dataset
-from pydicom.uid import UID
+from pydicom.datadict import keyword_for_tag
+from pydicom.uid import UID, ImplicitVRLittleEndian
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
-from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RQ
-from pynetdicom.pdu_primitives import (
-    A_ASSOCIATE,
-    ImplementationClassUIDNotification,
-    ImplementationVersionNameNotification,
-    MaximumLengthNotification,
-)
-from pynetdicom.presentation import PresentationContext, negotiate_as_acceptor
 
 from dicom_io.encoding import element
-from node.connections import LARGEST_PDU_BYTES, TOLERATED_PDU_BYTES, receive
+from dicom_io.errors import Refusal
+from dicom_io.limits import split_elements
+from node.connections import LARGEST_PDU_BYTES, TOLERATED_PDU_BYTES, Reader
+from node.negotiation import negotiate
 
 ASSOCIATE_RQ, ASSOCIATE_RJ, P_DATA, RELEASE_RQ, RELEASE_RP, ABORT = 1, 3, 4, 5, 6, 7
 C_STORE, C_ECHO, RESPONSE, NO_DATA_SET = 0x0001, 0x0030, 0x8000, 0x0101
 IS_COMMAND, IS_LAST = 1, 2
-APPLICATION_CONTEXT = UID("1.2.840.10008.3.1.1.1")
+IMPLEMENTATION = element("ImplementationClassUID", PYNETDICOM_IMPLEMENTATION_UID) + element(
+    "ImplementationVersionName", PYNETDICOM_IMPLEMENTATION_VERSION
+)
 LARGEST_COMMAND_BYTES = 2**14
 PDU_HEAD, PDV_HEAD = struct.Struct(">BxL"), struct.Struct(">LBB")
 
@@ -41,117 +36,74 @@ class Broken(Exception):
 
 
 class Request(NamedTuple):
-    context: PresentationContext
-    command: Dataset
-    data_set: bytearray | None  # None for an echo
-
-    def as_file(self) -> bytes:
-        meta = b"".join(
-            [
-                element("FileMetaInformationVersion", b"\0\1"),
-                element("MediaStorageSOPClassUID", self.command.AffectedSOPClassUID),
-                element("MediaStorageSOPInstanceUID", self.command.AffectedSOPInstanceUID),
-                element("TransferSyntaxUID", self.context.transfer_syntax[0]),
-                element("ImplementationClassUID", PYNETDICOM_IMPLEMENTATION_UID),
-                element("ImplementationVersionName", PYNETDICOM_IMPLEMENTATION_VERSION),
-            ]
-        )
-        length = element("FileMetaInformationGroupLength", len(meta))
-        return b"".join([bytes(128), b"DICM", length, meta, self.data_set or b""])
+    context_id: int
+    field: int  # C_STORE or C_ECHO
+    message_id: int
+    class_uid: bytes
+    instance_uid: bytes
+    file: bytearray  # a whole DICOM file, or empty for an echo
 
 
 class Association:
     def __init__(self, connection: socket.socket, seconds: float) -> None:
         """Waits for the caller's request. Every method may raise `Broken` or `OSError`."""
         self._connection, self._seconds = connection, seconds
+        self._reader = Reader(connection, LARGEST_PDU_BYTES)
         self._may_read: Callable[[int], bool] = lambda count: count <= LARGEST_PDU_BYTES
-        self._contexts: dict[int | None, PresentationContext] = {}
         kind, body = self._next_pdu()
-        pdu = A_ASSOCIATE_RQ()
+        if kind != ASSOCIATE_RQ:
+            raise Broken
         try:
-            pdu.decode(PDU_HEAD.pack(kind, len(body)) + body)
-            self.asked = pdu.to_primitive()
+            self.terms = negotiate(PDU_HEAD.pack(kind, len(body)) + body)
         except Exception as error:  # pynetdicom raises many kinds on a broken request
             raise Broken from error
-        if kind != ASSOCIATE_RQ or not pdu.protocol_version & 1:
-            raise Broken
 
     def reject(self, result: int, source: int, reason: int) -> None:
         self._end_with(ASSOCIATE_RJ, bytes([0, result, source, reason]))
 
-    def accept(
-        self, served: list[PresentationContext], seconds: float, may_read: Callable[[int], bool]
-    ) -> None:
+    def accept(self, seconds: float, may_read: Callable[[int], bool]) -> None:
         """`seconds` is the time for each PDU, and `may_read` has the last word on its size."""
         self._seconds, self._may_read = seconds, may_read
-        length, name = MaximumLengthNotification(), ImplementationVersionNameNotification()
-        length.maximum_length_received = LARGEST_PDU_BYTES
-        name.implementation_version_name = PYNETDICOM_IMPLEMENTATION_VERSION
-        implementation = ImplementationClassUIDNotification()
-        implementation.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
-        answer = A_ASSOCIATE()
-        answer.application_context_name = APPLICATION_CONTEXT
-        answer.user_information = [length, implementation, name]
-        try:
-            answer.calling_ae_title = self.asked.calling_ae_title
-            answer.called_ae_title = self.asked.called_ae_title
-            contexts, _ = negotiate_as_acceptor(
-                self.asked.presentation_context_definition_list, served
-            )
-            answer.presentation_context_definition_results_list = contexts
-            encoded = A_ASSOCIATE_AC(answer).encode()
-        except (IndexError, TypeError, ValueError) as error:  # a context with no syntax, say
-            raise Broken from error
-        self._contexts = {
-            context.context_id: context for context in contexts if context.result == 0
-        }
-        self._connection.sendall(encoded)
+        self._connection.sendall(self.terms.acceptance)
 
     def requests(self) -> Iterator[Request]:
-        """Until the caller asks to be released."""
+        """Until the caller asks to be released. Each one's file lasts until the next is read."""
         fragments = self._fragments()
         for first in fragments:
-            encoded = _gathered(first, fragments, IS_COMMAND)
-            try:
-                command = read_dataset(BytesIO(encoded), True, True)
-                is_store = {C_STORE: True, C_ECHO: False}[command.CommandField]
-                named = command.AffectedSOPClassUID and (
-                    not is_store or command.AffectedSOPInstanceUID
-                )
-                whole = named and isinstance(command.MessageID, int)
-                has_data = command.CommandDataSetType != NO_DATA_SET
-                context = self._contexts[first.context_id]
-            except Exception as error:  # pydicom raises a dozen kinds on a broken command
-                raise Broken from error
-            if not whole or has_data != is_store:
+            request = _request_in(_gathered(first, fragments, IS_COMMAND, bytearray()), first)
+            if not (syntax := self.terms.syntaxes.get(first.context_id)):
                 raise Broken
-            opening = first._replace(flags=0, content=memoryview(b""))
-            yield Request(context, command, _gathered(opening, fragments, 0) if is_store else None)
+            if request.field == C_STORE:
+                request.file.extend(_file_meta(request, syntax))
+                _gathered(
+                    Fragment(first.context_id, 0, memoryview(b"")), fragments, 0, request.file
+                )
+            yield request
+            request.file.clear()  # or it would stay while the next one comes
 
     def answer(self, request: Request, status: int, comment: str = "") -> None:
-        command = request.command
-        fields = {
-            "AffectedSOPClassUID": command.AffectedSOPClassUID,
-            "CommandField": command.CommandField | RESPONSE,
-            "MessageIDBeingRespondedTo": command.MessageID,
+        fields: dict[str, str | int | bytes] = {
+            "AffectedSOPClassUID": request.class_uid,
+            "CommandField": request.field | RESPONSE,
+            "MessageIDBeingRespondedTo": request.message_id,
             "CommandDataSetType": NO_DATA_SET,
             "Status": status,
             "ErrorComment": comment[:64],
-            "AffectedSOPInstanceUID": command.get("AffectedSOPInstanceUID") or "",
+            "AffectedSOPInstanceUID": request.instance_uid,
         }
         body = b"".join(
-            element(k, value, implicit=True) for k, value in fields.items() if value != ""
+            element(k, value, implicit=True)
+            for k, value in fields.items()
+            if value not in ("", b"")
         )
         body = element("CommandGroupLength", len(body), implicit=True) + body
-        room = max((self.asked.maximum_length_received or LARGEST_PDU_BYTES) - PDV_HEAD.size, 2)
+        room = max(self.terms.largest_pdu_bytes - PDV_HEAD.size, 2)
         for start in range(0, len(body), room):
             part, flags = (
                 body[start : start + room],
                 IS_COMMAND | IS_LAST * (start + room >= len(body)),
             )
-            self._send(
-                P_DATA, PDV_HEAD.pack(len(part) + 2, request.context.context_id, flags) + part
-            )
+            self._send(P_DATA, PDV_HEAD.pack(len(part) + 2, request.context_id, flags) + part)
 
     def release(self) -> None:
         self._end_with(RELEASE_RP, bytes(4))
@@ -174,7 +126,7 @@ class Association:
                 yield Fragment(context_id, flags, rest[PDV_HEAD.size : 4 + length])
                 rest = rest[4 + length :]
 
-    def _next_pdu(self) -> tuple[int, bytearray]:
+    def _next_pdu(self) -> tuple[int, bytes]:
         kind, length = PDU_HEAD.unpack(self._read(PDU_HEAD.size))
         if (
             not ASSOCIATE_RQ <= kind <= ABORT
@@ -184,8 +136,8 @@ class Association:
             raise Broken
         return kind, self._read(length)
 
-    def _read(self, count: int) -> bytearray:
-        if len(received := receive(self._connection, count, self._seconds)) < count:
+    def _read(self, count: int) -> bytes:
+        if len(received := self._reader.read(count, self._seconds)) < count:
             raise Broken
         return received
 
@@ -204,9 +156,44 @@ class Fragment(NamedTuple):
     content: memoryview
 
 
-def _gathered(first: Fragment, later: Iterator[Fragment], kind: int) -> bytearray:
-    """A command, or a data set: `kind` is IS_COMMAND or 0."""
-    whole = bytearray()
+def _request_in(command: bytearray, first: Fragment) -> Request:
+    try:
+        elements, _ = split_elements(command, 0, ImplicitVRLittleEndian)
+        values = {keyword_for_tag(tag): value for tag, (_, value) in elements.items()}
+        field, message_id, data_set_type = (
+            struct.unpack("<H", values[key])[0]
+            for key in ("CommandField", "MessageID", "CommandDataSetType")
+        )
+        class_uid = values["AffectedSOPClassUID"].rstrip(b"\0 ")
+        instance_uid = values.get("AffectedSOPInstanceUID", b"").rstrip(b"\0 ")
+        is_store = {C_STORE: True, C_ECHO: False}[field]
+    except (KeyError, Refusal, struct.error) as error:
+        raise Broken from error
+    if (
+        not class_uid
+        or (is_store and not instance_uid)
+        or is_store == (data_set_type == NO_DATA_SET)
+    ):
+        raise Broken
+    return Request(first.context_id, field, message_id, class_uid, instance_uid, bytearray())
+
+
+def _file_meta(request: Request, syntax: UID) -> bytes:
+    """With the preamble."""
+    meta = b"".join(
+        [
+            element("FileMetaInformationVersion", b"\0\1"),
+            element("MediaStorageSOPClassUID", request.class_uid),
+            element("MediaStorageSOPInstanceUID", request.instance_uid),
+            element("TransferSyntaxUID", syntax),
+            IMPLEMENTATION,
+        ]
+    )
+    return bytes(128) + b"DICM" + element("FileMetaInformationGroupLength", len(meta)) + meta
+
+
+def _gathered(first: Fragment, later: Iterator[Fragment], kind: int, whole: bytearray) -> bytearray:
+    """A command, or a data set, added to `whole`: `kind` is IS_COMMAND or 0."""
     for fragment in chain([first], later):
         if fragment.context_id != first.context_id or fragment.flags & IS_COMMAND != kind:
             break

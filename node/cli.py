@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import gc
 import logging
 import os
 import signal
@@ -52,6 +53,7 @@ def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
         from node.service import running_node
 
         with running_node(load_config(config)):
+            gc.freeze()  # or each full collection would stop every sender to walk the libraries
             while True:
                 time.sleep(1)
     except KeyboardInterrupt:

@@ -3,6 +3,8 @@
 import socket
 import time
 from contextlib import suppress
+from io import BufferedReader, RawIOBase
+from typing import Any
 
 from pynetdicom.association import Association
 
@@ -17,16 +19,29 @@ def make_quick(connection: socket.socket) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def receive(connection: socket.socket, count: int, seconds: float) -> bytearray:
-    """`count` bytes, or fewer if the connection has ended or dribbles."""
-    received, done, deadline = bytearray(count), 0, time.monotonic() + seconds
-    if connection.gettimeout() != seconds:
-        connection.settimeout(seconds)
-    while done < count and time.monotonic() < deadline:
-        if not (piece := connection.recv_into(memoryview(received)[done:])):
-            break
-        done += piece
-    return received if done == count else received[:done]
+class Reader:
+    def __init__(self, connection: socket.socket, buffer_bytes: int) -> None:
+        """With a buffer of one byte, it takes no more from the socket than it is asked for."""
+        self._connection, self._source = connection, _Timed(connection)
+        self._buffered = BufferedReader(self._source, buffer_bytes)
+
+    def read(self, count: int, seconds: float) -> bytes:
+        """Fewer than `count` bytes, if the connection has ended or dribbles."""
+        if self._connection.gettimeout() != seconds:
+            self._connection.settimeout(seconds)
+        self._source.deadline = time.monotonic() + seconds
+        return self._buffered.read(count)
+
+
+class _Timed(RawIOBase):
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self.deadline = connection, 0.0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._connection.recv_into(buffer) if time.monotonic() < self.deadline else 0
 
 
 def take_over_reading(association: Association, seconds: float) -> None:
@@ -35,13 +50,14 @@ def take_over_reading(association: Association, seconds: float) -> None:
     assert connection
     make_quick(connection)
     connection.settimeout(seconds)
+    reader = Reader(connection, 1)  # pynetdicom asks the socket whether there is more
 
     def bounded(count: int) -> bytearray:
         # A peer that sends faster than its messages are read must not fill the memory.
         deadline = time.monotonic() + seconds
         while association.dimse.msg_queue.qsize() > 1 and time.monotonic() < deadline:
             time.sleep(0.001)
-        return receive(connection, count if count <= LARGEST_PDU_BYTES else 0, seconds)
+        return bytearray(reader.read(count if count <= LARGEST_PDU_BYTES else 0, seconds))
 
     association.dul.socket.recv = bounded  # type: ignore[method-assign,union-attr]
 

@@ -17,6 +17,8 @@ from dicom_io.errors import HilumError
 NEAR_FLOOR = 1.5
 RESULT_BYTES = 2**28
 
+Content = bytes | bytearray | Path  # a whole DICOM file, or one from `Spool.staging`
+
 
 def name_for(uid: str) -> str:
     """A sender's text never becomes a path."""
@@ -80,7 +82,7 @@ class Spool:
         """Too full to be sure that a result can be written."""
         return self.free_bytes() < min(RESULT_BYTES, self._floor_bytes / 2)
 
-    def holds(self, path: Path, content: bytes | Path) -> bool:
+    def holds(self, path: Path, content: Content) -> bool:
         if isinstance(content, Path):
             same = filecmp.cmp(path, content, shallow=False)
         else:
@@ -104,7 +106,7 @@ class Spool:
         finally:
             path.unlink(missing_ok=True)
 
-    def store(self, path: Path, content: bytes | Path) -> None:
+    def store(self, path: Path, content: Content) -> None:
         """On return, the file is on the disk, whole. It is never there in part."""
         if isinstance(content, Path):
             sync(content)

@@ -13,7 +13,8 @@ from pynetdicom.dsutils import create_file_meta, encode, encode_file_meta
 from pynetdicom.pdu import A_ASSOCIATE_RQ
 from pynetdicom.pdu_primitives import A_ASSOCIATE, MaximumLengthNotification
 
-from node.association import APPLICATION_CONTEXT, Association, Broken
+from node.association import Association, Broken
+from node.negotiation import APPLICATION_CONTEXT
 
 RELEASE = bytes([5, 0, 0, 0, 0, 4, 0, 0, 0, 0])
 CONTEXT = (uid.CTImageStorage, uid.ExplicitVRLittleEndian)
@@ -47,9 +48,9 @@ def exchange(sent, largest_pdu=0):
     with ours, theirs:
         Thread(target=theirs.sendall, args=(greeting(largest_pdu) + sent,)).start()
         association, files = Association(ours, 1), []
-        association.accept([build_context(*CONTEXT)], 1, lambda _: True)
+        association.accept(1, lambda _: True)
         for request in association.requests():
-            files.append(request.as_file())
+            files.append(bytes(request.file))
             association.answer(request, 0xC000, "Why.")
         ours.shutdown(socket.SHUT_WR)
         answers, bodies = theirs.makefile("rb"), []

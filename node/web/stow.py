@@ -6,7 +6,6 @@ import logging
 import mmap
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from email.message import Message
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +20,7 @@ from starlette.responses import JSONResponse, Response
 
 from dicom_io.errors import Refusal
 from node.config import Config
-from node.instances import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, Instance, look_over
+from node.instances import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, Inspector, Instance
 from node.intake import Intake
 from node.spool import Spool
 from node.web.paths import DICOM, DICOM_JSON, url_of
@@ -68,9 +67,10 @@ class Upload:
     """One request's parts."""
 
     def __init__(self, request: Request, config: Config, spool: Spool, intake: Intake) -> None:
-        self._request, self._routes = request, config.route_of
+        self._request = request
         self._spool, self._intake = spool, intake
         self._most_bytes = config.node.max_object_bytes
+        self._inspector = Inspector(config.route_of, self._most_bytes)
         self._part = ExitStack()
         self._file: IO[bytes] | None = None
         self._problem: Exception | None = None
@@ -156,8 +156,7 @@ class Upload:
             raise Refusal("It is empty.")
         address = self._request.client.host if self._request.client else ""
         with closing(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)) as content:
-            instance = look_over(content, SENDER, address, self._routes, self._most_bytes)
-        return replace(instance, content=Path(self._file.name))
+            return self._inspector.look_over(content, Path(self._file.name), SENDER, address)
 
 
 def _boundary_of(request: Request) -> str:
