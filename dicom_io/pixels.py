@@ -15,20 +15,18 @@ AIR_HU = -1024
 
 
 def read_volume(stack: Stack, seen: Callable[[Frame, Array], None] = lambda *_: None) -> Volume:
-    """float32 voxels in the modality's units: HU for a CT. Padding becomes air, or zero.
+    """Voxels in the modality's units, HU for a CT: int16 where that holds them, else float32.
 
     `seen` is shown each frame's stored values, so that nobody need decode them again.
     """
-    voxels = np.empty((len(stack.frames), *stack.grid.shape[1:]), np.float32)
-    for plane, frame in zip(voxels, stack.frames, strict=True):
-        plane[:] = stored = stored_values(frame)
-        seen(frame, stored)
-        slope, intercept = _rescale(frame)
-        if slope != 1:
-            plane *= slope
-        plane += intercept
-        if (padding := _padding(frame, stored)) is not None:
-            plane[padding] = AIR_HU if frame.text("Modality") == "CT" else 0
+    voxels: Array = np.empty((len(stack.frames), *stack.grid.shape[1:]), np.int16)
+    for index, frame in enumerate(stack.frames):
+        seen(frame, stored := stored_values(frame))
+        with np.errstate(invalid="ignore"):
+            voxels[index] = plane = _in_units(frame, stored)
+        if voxels.dtype == np.int16 and not np.array_equal(voxels[index], plane):
+            voxels = voxels.astype(np.float32)
+            voxels[index] = plane
     thickness_mm, *in_plane_mm = acquired_mm(stack.frames[0], stack.grid.spacing_mm.tolist())
     # A thickness of more than two steps is a mistake, or a slab's.
     thickness_mm = max(thickness_mm * (thickness_mm < 2.1 * stack.step_mm), stack.step_mm)
@@ -54,12 +52,24 @@ def stored_values(frame: Frame) -> Array:
     return values
 
 
+def _in_units(frame: Frame, stored: Array) -> Array:
+    """Padding becomes air, or zero."""
+    plane, (slope, intercept) = stored.astype(np.float32), _rescale(frame)
+    if slope != 1:
+        plane *= slope
+    plane += intercept
+    if (padding := _padding(frame, stored)) is not None:
+        plane[padding] = AIR_HU if frame.text("Modality") == "CT" else 0
+    return plane
+
+
 def _evened(voxels: Array, stack: Stack) -> Array:
     even = np.empty(stack.grid.shape, np.float32)
     frames = np.interp(np.arange(len(even)), stack.planes, np.arange(len(voxels)))
     for plane, at in zip(even, frames, strict=True):
         below = min(int(at), len(voxels) - 2)
-        plane[:] = voxels[below] + np.float32(at - below) * (voxels[below + 1] - voxels[below])
+        low, high = voxels[below : below + 2].astype(np.float32)
+        plane[:] = low + np.float32(at - below) * (high - low)
     return even
 
 

@@ -1,6 +1,7 @@
 """A binary Segmentation's frames, encoded directly: highdicom takes a millisecond over each."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from pydicom import Dataset
@@ -76,11 +77,18 @@ def _joined(planes: list[Array], bits_each: int) -> bytes:
 
 
 def _derivation(frame: Frame) -> bytes:
-    purpose = _code(codes.DCM.SourceImageForImageProcessingOperation)
-    image = _reference(frame) + element("SpatialLocationsPreserved", "YES")
-    image += element("PurposeOfReferenceCodeSequence", purpose)
-    how = element("DerivationCodeSequence", _code(codes.cid7203.SegmentationImageDerivation))
+    purpose, how = _purpose_and_method()
+    image = _reference(frame) + element("SpatialLocationsPreserved", "YES") + purpose
     return element("DerivationImageSequence", element("SourceImageSequence", image) + how)
+
+
+@cache
+def _purpose_and_method() -> tuple[bytes, bytes]:
+    purpose = _code(codes.DCM.SourceImageForImageProcessingOperation)
+    how = _code(codes.cid7203.SegmentationImageDerivation)
+    return element("PurposeOfReferenceCodeSequence", purpose), element(
+        "DerivationCodeSequence", how
+    )
 
 
 def _position(image: Dataset) -> bytes:

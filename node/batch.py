@@ -16,7 +16,7 @@ from dicom_io.errors import HilumError
 from dicom_io.files import Studies, silence_libraries
 from node.config import ClusterSettings
 from node.journal import Entries, Journal, Study
-from node.resources import Share, shares
+from node.resources import Share, kept_for_good, shares
 from node.working import die_with_parent
 from pipelines.catalogue import bundled_model, release
 from pipelines.manifest import MANIFEST_FILE, WEIGHTS_FILE
@@ -105,9 +105,9 @@ def _start(free: "SimpleQueue[Share]") -> None:
 
 
 def _run(plan: Plan, journal: Journal, study: Study) -> Entries:
+    processors, key = _processors(plan), journal.key_of(study)
     from node.study_run import run_study
 
-    processors, key = _processors(plan), journal.key_of(study)
     journal.note(study, key, None)
     entries = run_study(study[1], plan.out, processors, plan.extras)
     journal.note(study, key, entries)
@@ -115,6 +115,7 @@ def _run(plan: Plan, journal: Journal, study: Study) -> Entries:
 
 
 @cache
+@kept_for_good()
 def _processors(plan: Plan) -> list["Processor"]:
     """torch is loaded only once the process has taken its share of the machine."""
     from node.cluster import Cluster

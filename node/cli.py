@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
-import gc
 import logging
 import os
 import signal
@@ -15,6 +14,7 @@ from typer import Argument, Option
 from dicom_io.errors import HilumError
 from node.job_commands import DEFAULT_CONFIG, ConfigFile, audit, jobs
 from node.model_commands import Device, ModelFolder, evaluate, train
+from node.resources import kept_for_good
 from node.setup_commands import check, init, pull
 
 app = typer.Typer(
@@ -49,11 +49,11 @@ def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
     os.umask(0o077)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from node.config import load_config
-        from node.service import running_node
+        with kept_for_good():
+            from node.config import load_config
+            from node.service import running_node
 
         with running_node(load_config(config)):
-            gc.freeze()  # or each full collection would stop every sender to walk the libraries
             while True:
                 time.sleep(1)
     except KeyboardInterrupt:

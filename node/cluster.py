@@ -96,8 +96,6 @@ class Cluster:
     def analyse(self, processor: Processor, volume: Volume, acquisition: Acquisition) -> Findings:
         """While the cluster cannot do it, this machine does."""
         technique = replace(acquisition, description=load_choice(processor.name).gist(acquisition))
-        whole = volume.voxels.astype(np.int16)
-        sent = replace(volume, voxels=whole) if np.array_equal(whole, volume.voxels) else volume
         trouble = f"It lost the task {TRIES} times."
         for _ in range(TRIES):
             try:
@@ -106,7 +104,9 @@ class Cluster:
                 trouble = str(error)
                 break
             with suppress(OSError, CancelledError, self._dask.KilledWorker):
-                findings, packed = self._on_one_of(workers, Edition.of(processor), sent, technique)
+                findings, packed = self._on_one_of(
+                    workers, Edition.of(processor), volume, technique
+                )
                 voxels = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(volume.grid.shape)
                 return replace(findings, labels=Volume(voxels.copy(), volume.affine))
         logger.warning("This series is analysed here, and not on the cluster. %s", trouble)
@@ -169,7 +169,6 @@ def _analyse(
     """On a worker. The labels, which are mostly 0, go back compressed."""
     if not _has(edition):
         raise CancelledError
-    volume = replace(volume, voxels=volume.voxels.astype(np.float32))
     try:
         findings = _processors()[edition].analyse_here(volume, acquisition)
     except Refusal as refusal:

@@ -1,8 +1,10 @@
 """The cores, memory and GPUs that this process may really use, shared among workers."""
 
+import gc
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +33,17 @@ class Share(NamedTuple):
             "THP_MEM_ALLOC_ENABLE": 1,
         }.items():
             os.environ.setdefault(key, str(value))
+
+
+@contextmanager
+def kept_for_good() -> Iterator[None]:
+    """For loading libraries. Each full collection would walk their objects, for up to 0.2 s."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def shares(

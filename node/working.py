@@ -15,7 +15,7 @@ from dicom_io.fingerprint import is_corrected
 from dicom_io.identity import Identity
 from dicom_io.read_ahead import ReadAhead
 from node.config import Config
-from node.resources import Share
+from node.resources import Share, kept_for_good
 from pipelines.offers import Earlier, Offer
 from pipelines.outcome import Outcome
 
@@ -38,7 +38,8 @@ def work(pipe: Connection, config: Config, share: Share) -> None:
     silence_libraries()
     with suppress(EOFError, ConnectionError):  # the node has gone
         try:
-            tasks = Tasks(config)
+            with kept_for_good():
+                tasks = Tasks(config)
         except HilumError as error:
             pipe.send(error)
             return

@@ -1,6 +1,7 @@
 """A site's own model, from results that were corrected and saved as viewers save them."""
 
 import shutil
+from hashlib import sha256
 
 import highdicom as hd
 import numpy as np
@@ -90,6 +91,9 @@ def test_a_model_trained_on_corrected_segs_is_served(
     call(HILUM, "train", "liver", data, "--out", model, *options, "--name", "ours", check=True)
     card = (model / "README.md").read_text()
     assert "started from hilum-liver" in card and (model / "LICENSE").exists()
+    stored = (case.read().image.voxels.astype("float32") for case in cases if case.split == "train")
+    digests = {sha256(voxels.tobytes()).hexdigest()[:16] for voxels in stored}
+    assert digests and digests <= set((model / "trained_on.txt").read_text().split())
 
     with Node(tmp_path, pacs_port, route='model = "model"').running() as node:
         node.send(series(scan, tmp_path, "new"))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -77,7 +78,9 @@ def _read(
         raise HilumError(f"{path}: {error}") from error
     except (AttributeError, KeyError, ValueError, RuntimeError) as error:
         raise HilumError(f"{path} is truncated, or lacks what the standard requires.") from error
-    return Labelled(read_volume(stack), labels, marks)
+    image = read_volume(stack)
+    # The digests in a model's trained_on.txt are of these voxels as float32.
+    return Labelled(replace(image, voxels=image.voxels.astype("float32")), labels, marks)
 
 
 def _latest(headers: Sequence[Dataset], kind: str, may_be_ours: bool) -> Path:

@@ -71,10 +71,14 @@ def condense(
     low, high = window
     grid = volume.grid
     block = np.clip(np.round(np.divide(spacing_mm, grid.spacing_mm)), 1, grid.shape).astype(int)
-    parts = []
+    coarse, done = grid.coarsened(block), 0
+    values = torch.empty(1, *coarse.shape, device=device)
     for box in slabs(grid, int(block[0])):
         slab = torch.from_numpy(volume.voxels[box].astype(np.float32, order="C"))
-        slab = slab.to(device).clamp_(low, high)
-        kernel = np.minimum(block, slab.shape).tolist()
-        parts.append(functional.avg_pool3d(slab[None], kernel, ceil_mode=True))
-    return Field((torch.cat(parts, dim=1) - low) / (high - low), grid.coarsened(block).affine)
+        slab = slab.to(device).clamp_(low, high)[None]
+        if block.max() > 1:
+            kernel = np.minimum(block, slab.shape[1:]).tolist()
+            slab = functional.avg_pool3d(slab, kernel, ceil_mode=True)
+        torch.div(slab.sub_(low), high - low, out=values[:, done : done + slab.shape[1]])
+        done += slab.shape[1]
+    return Field(values, coarse.affine)

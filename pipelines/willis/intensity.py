@@ -28,5 +28,5 @@ def condense_tof(scan: Volume, manifest: Manifest, device: torch.device) -> Fiel
 
 
 def network_input(condensed: Tensor) -> Tensor:
-    """The root spreads out the dim end, where the small arteries are."""
-    return condensed.clamp(0, 1).sqrt()
+    """In place. The root spreads out the dim end, where the small arteries are."""
+    return condensed.clamp_(0, 1).sqrt_()
