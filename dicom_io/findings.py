@@ -69,7 +69,7 @@ class Picture(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
-    title: str  # for the series list, so at most 25 characters
+    subject: str  # for the series list, so at most 16 characters
     procedure: Code
     site: Code
     labels: Volume  # uint8 on the source grid: 0 is the background, n is segments[n - 1]
@@ -82,16 +82,19 @@ class Findings:
     merit: Merit = field(default_factory=list)
     provisional: bool = False  # a better series usually follows one like this
 
+    @property
+    def title(self) -> str:
+        return f"{self.subject}, WARNING" if self.warnings else self.subject
+
     def warning(self, text: str) -> "Findings":
         """With one more warning, ahead of the others."""
         warnings = [text, *self.warnings]
-        title = self.title if self.warnings else f"{self.title}, WARNING"
         summary = {**self.summary, "warnings": warnings}
-        return replace(self, title=title, warnings=warnings, summary=summary)
+        return replace(self, warnings=warnings, summary=summary)
 
     def replacing(self) -> "Findings":
         remark = "This replaces the study's earlier result of this kind. Disregard that one."
-        return replace(self, title=f"NEW {self.title}", remarks=[*self.remarks, remark])
+        return replace(self, subject=f"NEW {self.subject}", remarks=[*self.remarks, remark])
 
 
 class Reference(NamedTuple):
@@ -114,3 +117,6 @@ class Algorithm:
     name: str
     version: str
     weights_sha256: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"

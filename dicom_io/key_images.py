@@ -33,9 +33,8 @@ def build_key_images(
 ) -> Iterator[Dataset]:
     """One series. Each image carries the warnings, since any may be shown alone."""
     series = series_arguments(f"{findings.title}: images", SERIES_NUMBER, algorithm)
-    credit = f"{algorithm.name} {algorithm.version}"
     for number, picture in enumerate(pictures, start=1):
-        sheet = _framed(picture, findings.title, findings.warnings, credit)
+        sheet = _framed(picture, findings.title, findings.warnings, str(algorithm))
         own = {"sop_instance_uid": hd.UID(), "instance_number": number}
         image = _capture(sheet, source.slices[0], series | own)
         image.ImageComments = picture.title

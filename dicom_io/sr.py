@@ -53,7 +53,7 @@ def build_sr(
         codes.DCM.Device,
         hd.sr.DeviceObserverIdentifyingAttributes(
             uid=device_uid(algorithm),
-            name=f"{algorithm.name} {algorithm.version}",
+            name=str(algorithm),
             manufacturer_name=MANUFACTURER,
             model_name=algorithm.name,
         ),

@@ -89,7 +89,7 @@ class Cluster:
             return fit
         raise HilumError(
             f"None of the {len(workers)} Dask workers has Hilum {edition.release} with the model "
-            f"{name} {processor.algorithm.version}. Install it, and name a site's own model "
+            f"{processor.algorithm}. Install it, and name a site's own model "
             f"folders in {MODELS_VARIABLE}."
         )
 

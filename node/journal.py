@@ -11,7 +11,8 @@ from pipelines.outcome import Status
 
 FOLDER = ".studies"
 
-Entries = list[dict[str, Any]]
+Entry = dict[str, Any]  # of results.json
+Entries = list[Entry]
 Study = tuple[str, Mapping[str, list[Path]]]  # its UID, and the files of each series
 
 

@@ -19,8 +19,12 @@ MOST_UNKNOWN_CALLERS = 128
 
 
 def listen_on(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return socket.create_server((host, port), family=family)
+    return socket.create_server((host, port), family=_family_of(host))
+
+
+def _family_of(host: str) -> socket.AddressFamily:
+    """IPv4, for a name that has both."""
+    return min(family for family, *_ in socket.getaddrinfo(host, None))
 
 
 class Listener(socketserver.ThreadingTCPServer):
@@ -41,7 +45,7 @@ class Listener(socketserver.ThreadingTCPServer):
         self._lock = Lock()
         self._deadlines: dict[socket.socket, float] = {}  # the oldest first
         self._open: set[socket.socket] = set()
-        self.address_family = min(family for family, *_ in socket.getaddrinfo(host, port))
+        self.address_family = _family_of(host)
         super().__init__((host, port), socketserver.BaseRequestHandler)
 
     def forget(self, connection: socket.socket) -> None:

@@ -3,17 +3,15 @@
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from dicom_io.nifti import write_nifti
 from dicom_io.overlay import write_overlay
 from dicom_io.seg_reading import read_seg
+from node.journal import Entries, Entry
 from node.spool import name_for
 from pipelines.offers import BETTER_TAKEN, Offer
 from pipelines.outcome import Outcome, Status
 from pipelines.processor import Processor
-
-Entry = dict[str, Any]
 
 
 def run_study(
@@ -21,7 +19,7 @@ def run_study(
     out: Path,
     processors: Sequence[Processor],
     extras: Collection[str],
-) -> list[Entry]:
+) -> Entries:
     """A series belongs to the first pipeline that wants it."""
     entries: dict[str, Entry] = {}
     objections: dict[str, list[str]] = {uid: [] for uid in series}

@@ -185,7 +185,7 @@ class Processor:
                 objects[kind].save_as(path, enforce_file_format=True)
             attempt.outcome = Outcome(
                 status=Status.DONE,
-                model=f"{self.algorithm.name} {self.algorithm.version}",
+                model=str(self.algorithm),
                 weights_sha256=self.algorithm.weights_sha256,
                 files=files,
                 summary=dict(findings.summary),

@@ -16,10 +16,10 @@ from pipelines.processor import Processor
 from pipelines.runtime.resampling import Field
 from pipelines.willis import phantom
 from pipelines.willis.anatomy import BIFURCATIONS
+from pipelines.willis.classifier import patches_at
 from pipelines.willis.network import build_networks
 from pipelines.willis.paper.classifiers import build_classifier
 from pipelines.willis.paper.method import Guess, fit_to_report, most_confident
-from pipelines.willis.paper.network import patches_at
 from tests.programs import HILUM, call
 from tests.scans import edit
 from tests.test_willis import DRAWN_AT, SLAB

@@ -22,9 +22,9 @@ from node.database import Database, reading
 from node.holdings import IS_SHOWN, SERIES_KEYWORDS, STUDY_KEYWORDS, files_of
 from node.records import Holding
 from node.spool import Spool
+from node.web.dicom_json import as_json
 from node.web.matching import Condition, Query
 from node.web.paths import DICOM_JSON, url_of
-from node.web.wado import as_json
 
 INSTANCE_KEYWORDS = (
     "SOPClassUID", "SOPInstanceUID", "InstanceNumber", "Rows", "Columns", "BitsAllocated",

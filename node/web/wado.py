@@ -3,17 +3,14 @@
 import json
 import re
 import secrets
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
-from pydicom import Dataset, uid
+from pydicom import uid
 from pydicom.filereader import read_file_meta_info
-from pydicom.tag import Tag
-from pydicom.valuerep import BYTES_VR
 from sqlalchemy import select
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -27,10 +24,10 @@ from node.holdings import IS_SHOWN, files_of
 from node.records import Holding
 from node.spool import Spool
 from node.web.decoder import Decoder
+from node.web.dicom_json import Earlier, as_json
 from node.web.paths import DICOM, DICOM_JSON, OCTETS
 
 CHUNK_BYTES = 2**20
-INLINE_BYTES = 1024
 EXPLICIT = uid.ExplicitVRLittleEndian
 FRAME_TYPES = {
     **dict.fromkeys(uid.JPEGTransferSyntaxes, "image/jpeg"),
@@ -63,16 +60,17 @@ class Wado:
     def metadata(self, request: Request) -> Response:
         paths = self._files(request)
 
-        def text() -> Iterator[str]:
-            comma = ""
-            yield "["
+        def text() -> Iterator[bytes]:
+            earlier: Earlier = {}
+            comma = b""
+            yield b"["
             for path in paths:
                 with suppress(Refusal):
-                    yield comma + json.dumps(as_json(read_header(path)))
-                    comma = ","
-            yield "]"
+                    yield comma + json.dumps(as_json(read_header(path), None, earlier)).encode()
+                    comma = b","
+            yield b"]"
 
-        return StreamingResponse(text(), media_type=DICOM_JSON)
+        return StreamingResponse(_gathered(text()), media_type=DICOM_JSON)
 
     def frames(self, request: Request) -> Response:
         (path,), listed = self._files(request), request.path_params["frames"]
@@ -116,23 +114,6 @@ class Wado:
         return [p for p in results if read_file_meta_info(p).MediaStorageSOPInstanceUID == instance]
 
 
-def as_json(header: Dataset, keywords: Collection[str] | None = None) -> dict[str, Any]:
-    """Without the pixels, long binary values, and any value that is not what its VR says."""
-    elements = {}
-    for tag in sorted(header.keys() & set(map(Tag, keywords)) if keywords else header.keys()):
-        # pydicom raises a dozen kinds on a broken value.
-        with suppress(Exception):
-            if tag.group < 0x7FE0 and not (
-                header[tag].VR in BYTES_VR and len(header[tag].value or b"") > INLINE_BYTES
-            ):
-                element = header[tag].to_json_dict(None, 0)
-                json.dumps(element, allow_nan=False)
-                elements[f"{tag:08X}"] = element
-    if "00080005" in elements:
-        elements["00080005"]["Value"] = ["ISO_IR 192"]
-    return elements
-
-
 def _accepted(request: Request, part_types: list[str]) -> set[str]:
     """The transfer syntaxes that the caller takes. One that is unstated is explicit."""
     syntaxes = set()
@@ -160,6 +141,17 @@ def _chunks(path: Path) -> Iterator[bytes]:
         yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
 
+def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Each piece of a response costs a hand-over between two threads."""
+    waiting = bytearray()
+    for piece in pieces:
+        waiting += piece
+        if len(waiting) >= CHUNK_BYTES:
+            yield bytes(waiting)
+            waiting.clear()
+    yield bytes(waiting)
+
+
 def _multipart(part_type: str, parts: Iterator[Part]) -> Response:
     """The first part is made at once, so that its failure can still be the answer."""
     boundary, parts = secrets.token_hex(), chain([next(parts)], parts)
@@ -173,4 +165,4 @@ def _multipart(part_type: str, parts: Iterator[Part]) -> Response:
         yield f"--{boundary}--\r\n".encode()
 
     media_type = f'multipart/related; type="{part_type}"; boundary={boundary}'
-    return StreamingResponse(body(), media_type=media_type)
+    return StreamingResponse(_gathered(body()), media_type=media_type)

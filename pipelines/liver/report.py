@@ -73,7 +73,7 @@ def describe(
         for name, sum_ml in summed(volumes_ml).items()
     }
     return Findings(
-        title=f"{TITLE}, WARNING" if warnings else TITLE,
+        subject=TITLE,
         procedure=PROCEDURE,
         site=LIVER,
         labels=labels,

@@ -45,6 +45,7 @@ BIFURCATIONS = (
 # The graph labeller learns these others too, as context. They are not reported.
 JUNCTIONS = (*BIFURCATIONS, "BA_VA", *paired("PCA_P1P2", "ICA_end", "OA_end", "VA_end"))
 MIRRORED_JUNCTIONS = [JUNCTIONS.index(mirror_of(name)) for name in JUNCTIONS]
+MIRRORED_BIFURCATIONS = MIRRORED_JUNCTIONS[: len(BIFURCATIONS)]
 MIRRORED_ARTERIES = [ARTERIES.index(mirror_of(name)) for name in ARTERIES]
 
 

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import networkx as nx
 import numpy as np
-import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, logit
 
 from dicom_io.errors import NothingFound
-from dicom_io.volume import Array, Grid
-from pipelines.runtime.resampling import Field, positions
+from dicom_io.volume import Array
+from pipelines.runtime.resampling import Field
 from pipelines.willis.anatomy import ARTERIES, BIFURCATIONS, beside, branches_of
-from pipelines.willis.classifier import PATCH_MM, PATCH_SHAPE
+from pipelines.willis.classifier import patches_at
 from pipelines.willis.graph import Edge, sketch_of
 from pipelines.willis.intensity import NO_ANGIOGRAM
 from pipelines.willis.network import RingNetworks
@@ -70,8 +69,7 @@ def gather_evidence(graph: nx.MultiGraph, image: Field, networks: RingNetworks) 
     candidates = [node for node in ranked if graph.degree[node] > 2][:MOST_CANDIDATES]
     if not candidates:
         raise NothingFound(NO_ANGIOGRAM)
-    grids = (Grid.axial(sketch.lps_mm[node], PATCH_SHAPE, PATCH_MM) for node in candidates)
-    patches = torch.stack([image.at(positions(grid, image.values.device)) for grid in grids])
+    patches = patches_at(image, sketch.lps_mm[candidates])
     by_patch = networks.classifier(patches).softmax(dim=1)[:, :-1].logit(1e-6).cpu().numpy()
     both = np.stack([by_graph[candidates], by_patch], axis=-1)
     both = both.clip(-LOG_ODDS_LIMIT, LOG_ODDS_LIMIT)

@@ -40,7 +40,7 @@ def describe(ring: Ring, labels: Volume, step_mm: float) -> Findings:
     warnings = _warnings(ring)
     figures = {name: _figures(name, bifurcation) for name, bifurcation in ring.found.items()}
     return Findings(
-        title=f"{TITLE}, WARNING" if warnings else TITLE,
+        subject=TITLE,
         procedure=PROCEDURE,
         site=CIRCLE_OF_WILLIS,
         labels=labels,

@@ -54,7 +54,7 @@ def evaluate(
     cases = list_cases(data, split, LIVER)
     processors = [Processor("liver", model, device) for model in models]
     evaluation = Evaluation(
-        names=[f"{each.algorithm.name} {each.algorithm.version}" for each in processors],
+        names=[str(each.algorithm) for each in processors],
         scores=[[] for _ in processors],
         operated={operation: [] for operation in OPERATIONS if operate},
     )

@@ -78,7 +78,7 @@ def evaluate(
     groups = list(_groups(data, real, renderings, guard_for("willis", models)))
     processors = [Processor("willis", model, device) for model in models]
     first = processors[0].model
-    evaluation = Evaluation(names=[f"{p.algorithm.name} {p.algorithm.version}" for p in processors])
+    evaluation = Evaluation(names=[str(p.algorithm) for p in processors])
     for title, count, scans in groups:
         results: list[list[Result]] = [[] for _ in processors]
         paper = PaperScores(first) if isinstance(first.network, PaperNetworks) else None  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dicom_io.volume import Array
 from pipelines.manifest import Manifest
 from pipelines.runtime.precision import in_mixed_precision
-from pipelines.willis.anatomy import BIFURCATIONS, mirror_of
+from pipelines.willis.anatomy import BIFURCATIONS, MIRRORED_BIFURCATIONS
 from pipelines.willis.network import RingNetworks
 from training.cache import read_cache, write_arrays, write_cache
 from training.loop import Schedule, fit
@@ -147,11 +147,7 @@ def usual_places(graphs: Sequence[NamedSketch]) -> tuple[Array, Array]:
         nodes, names = np.nonzero(graph.junctions[:, : len(BIFURCATIONS)] == 1)
         place[names] = graph.lps_mm[nodes]
         place -= place[["terminus" in name for name in BIFURCATIONS]].mean(axis=0)
-    mirrored = places[:, [BIFURCATIONS.index(mirror_of(name)) for name in BIFURCATIONS]] * (
-        -1,
-        1,
-        1,
-    )
+    mirrored = places[:, MIRRORED_BIFURCATIONS] * (-1, 1, 1)
     both = np.concatenate([places, mirrored])
     return np.nanmean(both, axis=0), np.nanstd(both, axis=0)
 

@@ -16,11 +16,12 @@ from pipelines.runtime.model import Model
 from pipelines.runtime.precision import in_mixed_precision
 from pipelines.runtime.resampling import Field, positions
 from pipelines.willis.anatomy import BIFURCATIONS, SIDES, mirror_of, side_of
+from pipelines.willis.classifier import patches_at
 from pipelines.willis.continuity import MAIN_ARTERIES
 from pipelines.willis.graph import extract_graph, junctions_mm
 from pipelines.willis.intensity import NO_ANGIOGRAM, condense_tof
 from pipelines.willis.measuring import Branch, Unmeasured
-from pipelines.willis.paper.network import TILE_SHAPE, PaperNetworks, patches_at
+from pipelines.willis.paper.network import TILE_SHAPE, PaperNetworks
 from pipelines.willis.report import describe
 from pipelines.willis.ring import RING_ARTERIES, Bifurcation, Ring, Seen
 

@@ -7,14 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from dicom_io.errors import HilumError
-from dicom_io.volume import Array, Grid
 from pipelines.manifest import Manifest
-from pipelines.runtime.resampling import Field, positions
 from pipelines.runtime.unet import Layer
 from pipelines.willis.paper.classifiers import CLASSIFIERS, build_classifier
 
 ARCHITECTURE = "unet+patch"
-TILE_SHAPE, PATCH_SHAPE = (64, 64, 64), (32, 32, 32)
+TILE_SHAPE = (64, 64, 64)
 MOST_LEVELS = 6
 
 
@@ -54,11 +52,6 @@ class PaperNetworks(nn.Module):
         """The folds' mean probabilities (patches, CLASSES)."""
         folds = [probabilities_of(classifier, patches) for classifier in self.classifiers]
         return torch.stack(folds).mean(dim=0)
-
-
-def patches_at(image: Field, lps_mm: Array, spacing_mm: float) -> Tensor:
-    grids = (Grid.axial(at, PATCH_SHAPE, spacing_mm) for at in lps_mm)
-    return torch.stack([image.at(positions(grid, image.values.device)) for grid in grids])
 
 
 def probabilities_of(classifier: nn.Module, patches: Tensor) -> Tensor:

@@ -10,12 +10,13 @@ from torch import Tensor
 from dicom_io.errors import HilumError
 from dicom_io.volume import Array, Grid
 from pipelines.runtime.resampling import positions
-from pipelines.willis.anatomy import BIFURCATIONS, mirror_of
-from pipelines.willis.paper.network import TILE_SHAPE, patches_at
+from pipelines.willis.anatomy import MIRRORED_BIFURCATIONS
+from pipelines.willis.classifier import patches_at
+from pipelines.willis.paper.network import TILE_SHAPE
 from training.willis.patches import OTHER, SiteScan
 
 TILES_ON_VESSELS, TILES_ELSEWHERE = 70, 30
-MIRRORED_CLASS = [*(BIFURCATIONS.index(mirror_of(name)) for name in BIFURCATIONS), OTHER]
+MIRRORED_CLASS = [*MIRRORED_BIFURCATIONS, OTHER]
 
 
 def tile_centres_mm(scan: SiteScan, rng: np.random.Generator) -> Array:
