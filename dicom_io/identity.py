@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset, dcmread
+from pydicom import DataElement, Dataset, dcmread
+from pydicom.valuerep import PersonName
 
 from dicom_io.findings import REFERENCE_KEYWORDS, Reference
 from dicom_io.frames import Frame
@@ -31,6 +32,14 @@ def contradict(first: Identity, second: Identity) -> bool:
         first[key] != second[key] and (key in WHOSE or (first[key] and second[key]))
         for key in first
     )
+
+
+def join_name(patient: Dataset) -> Dataset:
+    """A backslash makes two values of a name, and highdicom takes one. The text stays."""
+    if len(parts := Frame(patient).terms("PatientName")) > 1:
+        name = PersonName("\\".join(parts))
+        patient.add(DataElement("PatientName", "PN", name, already_converted=True))
+    return patient
 
 
 def read_filing(result: Path) -> tuple[Reference, Filing]:

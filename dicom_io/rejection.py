@@ -8,14 +8,14 @@ from pydicom.sr.codedict import codes
 from pydicom.uid import SegmentationStorage
 
 from dicom_io.findings import MANUFACTURER, Reference
-from dicom_io.identity import Filing, as_dataset
+from dicom_io.identity import Filing, as_dataset, join_name
 
 SERIES_NUMBER = 9099
 IMAGES = (SegmentationStorage,)
 
 
 def build_rejection_note(note: Reference, filing: Filing, rejected: Sequence[Reference]) -> Dataset:
-    patient = Dataset.from_json(filing)
+    patient = join_name(Dataset.from_json(filing))
     evidence = []
     for reference in rejected:
         evidence.append(Dataset({**patient, **as_dataset(reference)}))

@@ -5,6 +5,7 @@ from pydicom.uid import CTImageStorage
 from pydicom.valuerep import DA, MAX_VALUE_LEN, TM, format_number_as_ds, validate_value
 
 from dicom_io.frames import Frame
+from dicom_io.identity import join_name
 from dicom_io.provenance import derived_uid
 from dicom_io.stack import Stack, numbers
 
@@ -26,8 +27,9 @@ class Source:
         shared = Dataset()
         for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "Modality", "Rows", "Columns"):
             shared.add(first.header[keyword])
-        shared.FrameOfReferenceUID = first.get("FrameOfReferenceUID") or derived_uid(
-            "frame", shared.SeriesInstanceUID
+        stated = first.terms("FrameOfReferenceUID")
+        shared.FrameOfReferenceUID = (
+            stated[0] if len(stated) == 1 else derived_uid("frame", shared.SeriesInstanceUID)
         )
         # highdicom allows no rounding jitter between slices.
         shared.ImageOrientationPatient = _decimals(first, "ImageOrientationPatient", 6)
@@ -94,7 +96,7 @@ def patient_and_study(header: Dataset) -> Dataset:
         copied.setdefault(keyword, None)
     if copied.PatientSex not in ("M", "F", "O"):
         copied.PatientSex = None
-    return copied
+    return join_name(copied)
 
 
 def _repaired(element: DataElement) -> DataElement:

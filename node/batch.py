@@ -53,9 +53,9 @@ class Plan:
         return digest.hexdigest()
 
 
-def run_studies(studies: Studies, plan: Plan, workers: int | None) -> Entries:
+def run_studies(given: Path, studies: Studies, plan: Plan, workers: int | None) -> Entries:
     """Returns what `results.json` holds: one entry for each series."""
-    journal = Journal(plan.out, plan.setting())
+    journal = Journal(plan.out, plan.setting(), given)
     of_study = journal.finished(studies.items())
     with show_progress("Studies", len(studies)) as report:
         while left := [study for study in studies.items() if study[0] not in of_study]:

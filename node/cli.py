@@ -107,7 +107,7 @@ def run(
         cluster=settings,
     )
     with opened(given) as studies:
-        entries = run_studies(studies, plan, workers)
+        entries = run_studies(given, studies, plan, workers)
     for entry in entries:
         detail = entry["reason"] or ", ".join(str(out / path) for path in entry["files"].values())
         line = f"Series {entry['series_instance_uid']!r} {entry['status']}: {detail}"

@@ -17,11 +17,16 @@ Study = tuple[str, Mapping[str, list[Path]]]  # its UID, and the files of each s
 
 
 class Journal:
-    def __init__(self, out: Path, setting: str) -> None:
-        self._out, self._setting = out, setting
+    def __init__(self, out: Path, setting: str, given: Path) -> None:
+        self._out, self._setting, self._given = out, setting, given
 
     def key_of(self, study: Study) -> str:
-        files = ((path.resolve(), path.stat()) for paths in study[1].values() for path in paths)
+        own = (path for paths in study[1].values() for path in paths)
+        # A zip is unpacked anew for each run.
+        files = (
+            (path.resolve(), path.stat())
+            for path in (own if self._given.is_dir() else [self._given])
+        )
         stamps = [(path, status.st_size, status.st_mtime_ns) for path, status in files]
         return hashlib.sha256(repr((self._setting, stamps)).encode()).hexdigest()
 

@@ -302,7 +302,7 @@ def test_a_better_phase_within_the_wait_gives_the_only_result(series, tmp_path):
     assert "PredecessorDocumentsSequence" not in dcmread(stored[1])
 
 
-def test_run_takes_a_zip_and_chooses_within_each_study(series, tmp_path):
+def test_run_takes_a_zip_chooses_within_each_study_and_repeats_nothing(series, tmp_path):
     series("a", SeriesDescription="arterial")
     series("b")
     series("c", SeriesDescription="arterial", StudyInstanceUID="1.2.4")
@@ -310,6 +310,9 @@ def test_run_takes_a_zip_and_chooses_within_each_study(series, tmp_path):
     call(HILUM, "run", archive, "--out", tmp_path, "--pipeline", "liver", check=True)
     entries = json.loads((tmp_path / "results.json").read_text())
     assert [entry["status"] for entry in entries] == ["skipped", "done", "done"]
+    report = (tmp_path / entries[1]["files"]["sr"]).read_bytes()
+    call(HILUM, "run", archive, "--out", tmp_path, "--pipeline", "liver", check=True)
+    assert (tmp_path / entries[1]["files"]["sr"]).read_bytes() == report
 
 
 def test_a_broken_zip_gets_one_line(tmp_path):

@@ -55,6 +55,16 @@ def test_each_slice_has_its_own_rescale(axial):
     assert volume.voxels[2:5, 0, 0].tolist() == [96, (144 + 1024) / 2 - 10, 192]
 
 
+@pytest.mark.parametrize(
+    ("intercept", "kind"), [(-1024, np.int16), (31599, np.float32), (-1e12, np.float32)]
+)
+def test_voxels_are_int16_only_where_that_holds_them(axial, intercept, kind):
+    edit(axial[3:4], RescaleIntercept=intercept)
+    voxels = read(axial)[1].voxels
+    assert voxels.dtype == kind
+    assert voxels[2:5, 0, 1].tolist() == [97, np.float32(145 + 1024 + intercept), 193]
+
+
 def test_a_tilted_gantry_shears_the_grid(axial):
     edit(axial, ImageOrientationPatient=[1, 0, 0, 0, 0.96, 0.28])
     _, volume = read(axial)

@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 from pydicom import dcmread
 
-from dicom_io.findings import Algorithm
+from dicom_io.findings import Algorithm, Reference
+from dicom_io.identity import read_filing
+from dicom_io.rejection import build_rejection_note
 from dicom_io.seg import build_seg
 from dicom_io.seg_reading import read_seg
 from dicom_io.source import Source
@@ -222,6 +224,7 @@ def test_both_results_name_their_source_and_model_and_carry_the_notice(source, t
         {},
         dict.fromkeys(["FrameOfReferenceUID", "SliceThickness", "PatientID", "PatientName"]),
         {"StudyDate": "20271301", "StudyTime": "99", "PatientSex": "U"},
+        {"FrameOfReferenceUID": ["1.2.3", "1.2.4"]},
     ],
 )
 def test_dciodvfy_finds_no_error(source, change, tmp_path):
@@ -240,8 +243,14 @@ def test_pixelmed_finds_no_error_against_tid_1500(source, tmp_path):
         ("ISO_IR 100", "Müller^Zoë"),
         ("ISO_IR 192", "Παπαδόπουλος^Ελένη"),
         (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎"),
+        ("ISO_IR 100", ["Müller^Zoë", "Meier^Zoë"]),
     ],
 )
 def test_results_carry_the_same_patient(source, character_set, name, tmp_path):
     edit(source, SpecificCharacterSet=character_set, PatientName=name)
     assert [dcmread(path).PatientName for path in write_results(source, tmp_path)] == [name, name]
+    note, (seg, filing) = Reference(*"1234"), read_filing(tmp_path / "seg.dcm")
+    build_rejection_note(note, filing, [seg]).save_as(
+        tmp_path / "note.dcm", enforce_file_format=True
+    )
+    assert dcmread(tmp_path / "note.dcm").PatientName == name

@@ -1,0 +1,110 @@
+"""What is carried over from one slice to the next is what reading each afresh would give."""
+
+import random
+from io import BytesIO
+from unittest.mock import patch
+
+import pytest
+from pydicom import dcmread, uid
+from pydicom.misc import is_dicom
+
+from dicom_io.errors import Refusal
+from dicom_io.files import read_header
+from dicom_io.limits import Encoded, bounded_header
+from node.config import Route, validated
+from node.instances import Inspector
+from node.web.dicom_json import as_json
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+MOST_BYTES = 2**26
+CHANGES = {
+    "SpecificCharacterSet": ["ISO_IR 100", "ISO_IR 144", None],
+    "PatientName": [b"M\xfcller", b"Other", None],
+    "PatientID": ["1", "2", ""],
+    "StudyInstanceUID": ["1.2", "1.3"],
+    "SeriesInstanceUID": ["1.4", "1.5", None],
+    "SOPInstanceUID": ["1.6", "1.77", "1.8\\1.9", "x", "1" * 300, "", None],
+    "Modality": ["CT", "MR"],
+    "ImageType": ["ORIGINAL\\PRIMARY\\AXIAL", "ORIGINAL\\PRIMARY\\LOCALIZER"],
+    "RescaleType": ["HU", "MGML", None],
+    "Manufacturer": ["Hilum", "Another", None],
+    "Rows": [55, 5000],
+    "InstanceNumber": [1, 2, None],
+    "PixelRepresentation": [0, 1],
+}
+
+
+def inspector(folder, **attributes):
+    keys = {"pipeline": "liver", "deliver_to": ["pacs"], "when": {"attributes": attributes}}
+    return Inspector({"liver": validated(Route, keys, folder, "test")}, MOST_BYTES)
+
+
+def verdict(inspector, file, sender="PACS"):
+    try:
+        return inspector.look_over(file, b"", sender, "")
+    except Refusal as refusal:
+        return str(refusal)
+
+
+def wandering(path, syntax, seed):
+    """Files that each differ from the one before in one attribute, and return to the first."""
+    rng = random.Random(seed)
+    for _ in range(40):
+        image = dcmread(path)
+        image.file_meta.TransferSyntaxUID = syntax
+        image.add_new("PixelPaddingValue", "US", 65000)
+        for keyword in ["InstanceNumber", *rng.sample(sorted(CHANGES), 4)]:
+            image.pop(keyword, None)
+            if (value := rng.choice(CHANGES[keyword])) is not None:
+                setattr(image, keyword, value)
+            image.save_as(file := BytesIO(), implicit_vr=syntax.is_implicit_VR)
+            yield file.getvalue()
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+@pytest.mark.parametrize("when", [{}, {"InstanceNumber": "1"}, {"SOPInstanceUID": "1.6"}])
+def test_a_slice_is_judged_as_if_it_had_come_first(small_series, tmp_path, syntax, when):
+    warm = inspector(tmp_path, **when)
+    for file in wandering(small_series()[0], syntax, len(when)):
+        assert verdict(warm, file) == verdict(inspector(tmp_path, **when), file)
+
+
+def test_a_series_is_parsed_once_for_each_sender(small_series, tmp_path):
+    warm, paths = inspector(tmp_path), small_series()
+    with patch.object(Encoded, "parsed", autospec=True, side_effect=Encoded.parsed) as parsed:
+        seen = [verdict(warm, path.read_bytes(), sender) for path in paths for sender in "AB"]
+    assert parsed.call_count == 2
+    expected = [(dcmread(path).SOPInstanceUID, sender) for path in paths for sender in "AB"]
+    assert [(each.instance_uid, each.sender) for each in seen] == expected
+
+
+def test_explicit_slices_that_claim_to_be_implicit_keep_their_own_uids(small_series, tmp_path):
+    warm, paths = inspector(tmp_path), small_series()[:2] + small_series()[:2]
+    claim = (b"1.2.840.10008.1.2.1\0", b"1.2.840.10008.1.2\0\0\0")
+    seen = [verdict(warm, path.read_bytes().replace(*claim)) for path in paths]
+    assert [(each.series_uid, each.instance_uid) for each in seen] == [
+        (image.SeriesInstanceUID, image.SOPInstanceUID) for image in map(dcmread, paths)
+    ]
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_a_slices_metadata_is_as_if_it_had_come_first(small_series, syntax):
+    earlier = {}
+    for file in wandering(small_series()[0], syntax, 0):
+        warm, fresh = dcmread(BytesIO(file)), dcmread(BytesIO(file))
+        assert as_json(warm, None, earlier) == as_json(fresh)
+
+
+def test_scanners_files_are_split_as_pydicom_does_and_lose_nothing_by_shortcuts(
+    real_dicom, tmp_path
+):
+    warm, earlier = inspector(tmp_path), {}
+    folders = {path.parent for path in real_dicom.rglob("*") if path.is_file()}
+    paths = [p for f in sorted(folders) for p in sorted(f.iterdir())[:6] if p.is_file()]
+    for path in filter(is_dicom, paths):
+        header = bounded_header(file := path.read_bytes(), MOST_BYTES)
+        assert header.elements.keys() == dcmread(path, stop_before_pixels=True).keys()
+        assert verdict(warm, file) == verdict(inspector(tmp_path), file)
+        assert as_json(read_header(path), None, earlier) == as_json(read_header(path))
+    assert len(earlier) > 200
