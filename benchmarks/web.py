@@ -2,8 +2,10 @@
 
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from timeit import repeat
 
@@ -12,11 +14,11 @@ import typer
 from dicomweb_client import DICOMwebClient
 from pydicom import dcmread
 
-from benchmarks.scans import resized
+from benchmarks.peers import seconds_of
+from benchmarks.scans import scans_from
 from dicom_io.synthetic import write_series
 from node.web.paths import OCTETS
-from pipelines.liver.phantom import abdomen
-from tests.programs import Node, Orthanc, status_of, wait_for
+from tests.programs import Node, Orthanc, call, status_of, wait_for
 
 SEARCHES = (
     "/dicom-web/studies?limit=100",
@@ -60,11 +62,14 @@ def multiply_study(database: Path, studies: int) -> None:
             )
 
 
-def transfers(client: DICOMwebClient, paths: list[Path]) -> dict[str, float]:
+def transfers(
+    client: DICOMwebClient, paths: list[Path], until_idle: Callable[[], object]
+) -> dict[str, float]:
     images = list(map(dcmread, paths))
     series = images[0].StudyInstanceUID, images[0].SeriesInstanceUID
+    stored = {"STOW-RS": seconds_of(lambda: client.store_instances(images))}
+    until_idle()
     steps = {
-        "STOW-RS": lambda: client.store_instances(images),
         "WADO-RS, series": lambda: client.retrieve_series(*series),
         "WADO-RS, metadata": lambda: client.retrieve_series_metadata(*series),
         "WADO-RS, each frame": lambda: [
@@ -72,24 +77,29 @@ def transfers(client: DICOMwebClient, paths: list[Path]) -> dict[str, float]:
             for image in images
         ],
     }
-    return {name: repeat(step, number=1, repeat=1)[0] for name, step in steps.items()}
+    return stored | {name: median(repeat(step, number=1, repeat=3)) for name, step in steps.items()}
 
 
-def main(slices: int = 300, studies: int = 10_000) -> None:
+def main(ct: Path | None = None, studies: int = 10_000) -> None:
     with TemporaryDirectory() as scratch, requests.Session() as http:
         folder, http.trust_env = Path(scratch), False
-        paths = write_series(resized(abdomen(), slices), folder / "in")
+        scan = scans_from(ct, None)["CT 300"]
+        paths = write_series(scan.make(), folder / "in", scan.kind)
+        call("sync", "--file-system", folder)
         with Orthanc.with_dicomweb(folder / "orthanc").running() as orthanc:
-            node = Node(folder, orthanc.port, 30, peer='takes = ["seg", "sr", "images"]').with_web()
+            node = Node(folder, orthanc.port, 1, peer='takes = ["seg", "sr", "images"]').with_web()
             with node.running():
-                theirs = transfers(DICOMwebClient(orthanc.dicomweb, http), paths)
+                theirs = transfers(DICOMwebClient(orthanc.dicomweb, http), paths, lambda: None)
                 http.headers.update(node.authorization)
-                ours = transfers(DICOMwebClient(node.dicomweb, http), paths)
-                typer.echo(f"{slices} slices of 512² (s)    Orthanc   Hilum")
+                ours = transfers(
+                    DICOMwebClient(node.dicomweb, http),
+                    paths,
+                    lambda: wait_for(lambda: node.statuses("deliveries") == ["stored"] * 5),
+                )
+                typer.echo("300 slices of 512² (s)    Orthanc   Hilum")
                 for name in ours:
                     typer.echo(f"{name:<24}{theirs[name]:9.2f}{ours[name]:8.2f}")
                 typer.echo(f"The node's peak: {status_of(node.process.pid, 'VmHWM') / 1000:.0f} MB")
-                wait_for(lambda: node.statuses("deliveries") == ["stored"] * 5)
                 multiply_study(node.data / "hilum.sqlite", studies)
                 time.sleep(1)
                 typer.echo(f"With {studies:,} studies (ms, median of 7):")

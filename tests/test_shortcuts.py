@@ -1,6 +1,7 @@
 """What is carried over from one slice to the next is what reading each afresh would give."""
 
 import random
+import struct
 from io import BytesIO
 from unittest.mock import patch
 
@@ -14,6 +15,8 @@ from dicom_io.limits import Encoded, bounded_header
 from node.config import Route, validated
 from node.instances import Inspector
 from node.web.dicom_json import as_json
+from tests.scans import edit
+from tests.variants import each
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -76,16 +79,24 @@ def test_a_series_is_parsed_once_for_each_sender(small_series, tmp_path):
         seen = [verdict(warm, path.read_bytes(), sender) for path in paths for sender in "AB"]
     assert parsed.call_count == 2
     expected = [(dcmread(path).SOPInstanceUID, sender) for path in paths for sender in "AB"]
-    assert [(each.instance_uid, each.sender) for each in seen] == expected
+    assert [(its.instance_uid, its.sender) for its in seen] == expected
 
 
-def test_explicit_slices_that_claim_to_be_implicit_keep_their_own_uids(small_series, tmp_path):
-    warm, paths = inspector(tmp_path), small_series()[:2] + small_series()[:2]
-    claim = (b"1.2.840.10008.1.2.1\0", b"1.2.840.10008.1.2\0\0\0")
-    seen = [verdict(warm, path.read_bytes().replace(*claim)) for path in paths]
-    assert [(each.series_uid, each.instance_uid) for each in seen] == [
-        (image.SeriesInstanceUID, image.SOPInstanceUID) for image in map(dcmread, paths)
-    ]
+def test_the_same_bytes_in_another_character_set_are_another_name(small_series, tmp_path):
+    warm, paths = inspector(tmp_path), small_series()[:2]
+    edit(paths[:1], SpecificCharacterSet="ISO_IR 100", PatientName="Zoë")
+    edit(paths[1:], SpecificCharacterSet="ISO_IR 126", PatientName="Zoλ")
+    names = [verdict(warm, path.read_bytes()).identity["PatientName"] for path in paths]
+    assert names == ["Zoë", "Zoλ"]
+
+
+def test_a_private_value_that_looks_like_a_sequence_hides_no_change(small_series, tmp_path):
+    warm, paths = inspector(tmp_path), small_series()[:2]
+    blob = struct.pack("<HHLHHL", 0xFFFE, 0xE000, 8, 1, 1, 2**30)
+    each(paths, lambda image, _: image.add_new(0x00211001, "OB", blob))
+    edit(paths[1:], Rows=5000)
+    first, second = (verdict(warm, path.read_bytes()) for path in paths)
+    assert not first.unwanted and second == "It has over 4096 rows or columns."
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
