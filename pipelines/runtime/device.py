@@ -13,4 +13,6 @@ def choose_device(name: str) -> torch.device:
         raise HilumError(f"The device should be auto, cpu or cuda, not {name!r}.")
     if name == "cuda" and not torch.cuda.is_available():
         raise HilumError("The device is cuda, but this machine has none. Use auto or cpu.")
+    if name == "cuda":  # or it would round float32 to TF32, and differ from the CPU
+        torch.backends.cudnn.conv.fp32_precision = "ieee"
     return torch.device(name)
