@@ -19,6 +19,8 @@ from pipelines.willis.paper.network import PlainUNet
 from tests.programs import call, program, seg_by_dcmqi
 
 SAMPLES = 8
+# In a virtual machine, memory that was freed a moment ago is much quicker to fill than the rest.
+SETTLE_SECONDS = 4
 
 
 def seconds_of(work: Callable[[], object]) -> float:

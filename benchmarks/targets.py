@@ -12,8 +12,10 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.peers import conversions, papers_seconds, seconds_of
+from benchmarks.peers import SETTLE_SECONDS, conversions, papers_seconds, seconds_of
 from benchmarks.scans import Scan, scans_from
+from benchmarks.training_step import step_seconds
+from benchmarks.transfers import transfers
 from dicom_io.files import silence_libraries
 from dicom_io.provenance import load_standard_tables
 from dicom_io.synthetic import write_series
@@ -24,8 +26,6 @@ from tests.variants import enhanced_parts
 
 QUIET_SECONDS = 1
 TAKES = 'takes = ["seg", "sr", "images"]'
-# In a virtual machine, memory that was freed a moment ago is much quicker to fill than the rest.
-SETTLE_SECONDS = 4
 STUDIES_IN_A_ROW = 6
 TO_STORED, RATE = "last slice to stored (s)", "{}, senders: {} (slices/s)"
 # Each ratio, with the rows that it divides.
@@ -87,7 +87,8 @@ class Bench:
         self._send(enhanced_parts(self._new_study(), 1), options=["--required"])
         figures["to stored, one enhanced file (s)"] = self._results()[TO_STORED]
         peak_kib = status_of(self.node.worker_pid(), "VmHWM")
-        return figures | {"peak memory of a worker (GB)": peak_kib * 1024e-9}
+        figures["peak memory of a worker (GB)"] = peak_kib * 1024e-9
+        return figures | transfers(self.folder / "web", self.scan.pipeline, self._new_study, 2)
 
     def _by_orthanc(self, paths: list[Path], senders: int) -> Figures:
         return {RATE.format("Orthanc", senders): _rate(self.orthanc.port, "PACS", paths, senders)}
@@ -134,7 +135,7 @@ def main(
     only: Annotated[list[str] | None, typer.Option(help="A column, such as 'CT 300'.")] = None,
     repeats: int = 4,
     workers: Annotated[int | None, typer.Option(help="Else what the node chooses.")] = None,
-    rest: Annotated[bool, typer.Option(help="Also the rows that have no peer.")] = True,
+    rest: Annotated[bool, typer.Option(help="Also the rows that have no target.")] = True,
 ) -> None:
     silence_libraries()
     load_standard_tables()
@@ -153,6 +154,8 @@ def main(
     typer.echo(f"{title:<40}" + "".join(f"{title:>9}" for title in columns))
     for name in next(iter(columns.values())):
         typer.echo(f"{name:<40}" + "".join(f"{column[name]:9.2f}" for column in columns.values()))
+    if rest:
+        typer.echo(f"A step of the liver's training takes {step_seconds():.2f} s.")
 
 
 if __name__ == "__main__":

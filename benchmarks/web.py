@@ -1,8 +1,7 @@
-"""DICOMweb beside Orthanc's, and searches and console pages with many studies on record."""
+"""Searches and console pages, with many studies on record."""
 
 import sqlite3
 import time
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -11,14 +10,11 @@ from timeit import repeat
 
 import requests
 import typer
-from dicomweb_client import DICOMwebClient
-from pydicom import dcmread
 
-from benchmarks.peers import seconds_of
-from benchmarks.scans import scans_from
 from dicom_io.synthetic import write_series
-from node.web.paths import OCTETS
-from tests.programs import Node, Orthanc, call, status_of, wait_for
+from node.stand_in import free_port, stand_in_pacs
+from pipelines.liver.phantom import abdomen
+from tests.programs import Node, wait_for
 
 SEARCHES = (
     "/dicom-web/studies?limit=100",
@@ -62,53 +58,21 @@ def multiply_study(database: Path, studies: int) -> None:
             )
 
 
-def transfers(
-    client: DICOMwebClient, paths: list[Path], until_idle: Callable[[], object]
-) -> dict[str, float]:
-    images = list(map(dcmread, paths))
-    series = images[0].StudyInstanceUID, images[0].SeriesInstanceUID
-    stored = {"STOW-RS": seconds_of(lambda: client.store_instances(images))}
-    until_idle()
-    steps = {
-        "WADO-RS, series": lambda: client.retrieve_series(*series),
-        "WADO-RS, metadata": lambda: client.retrieve_series_metadata(*series),
-        "WADO-RS, each frame": lambda: [
-            client.retrieve_instance_frames(*series, image.SOPInstanceUID, [1], (OCTETS,))
-            for image in images
-        ],
-    }
-    return stored | {name: median(repeat(step, number=1, repeat=3)) for name, step in steps.items()}
-
-
-def main(ct: Path | None = None, studies: int = 10_000) -> None:
+def main(studies: int = 10_000) -> None:
     with TemporaryDirectory() as scratch, requests.Session() as http:
-        folder, http.trust_env = Path(scratch), False
-        scan = scans_from(ct, None)["CT 300"]
-        paths = write_series(scan.make(), folder / "in", scan.kind)
-        call("sync", "--file-system", folder)
-        with Orthanc.with_dicomweb(folder / "orthanc").running() as orthanc:
-            node = Node(folder, orthanc.port, 1, peer='takes = ["seg", "sr", "images"]').with_web()
-            with node.running():
-                theirs = transfers(DICOMwebClient(orthanc.dicomweb, http), paths, lambda: None)
-                http.headers.update(node.authorization)
-                ours = transfers(
-                    DICOMwebClient(node.dicomweb, http),
-                    paths,
-                    lambda: wait_for(lambda: node.statuses("deliveries") == ["stored"] * 5),
-                )
-                typer.echo("300 slices of 512² (s)    Orthanc   Hilum")
-                for name in ours:
-                    typer.echo(f"{name:<24}{theirs[name]:9.2f}{ours[name]:8.2f}")
-                typer.echo(f"The node's peak: {status_of(node.process.pid, 'VmHWM') / 1000:.0f} MB")
-                multiply_study(node.data / "hilum.sqlite", studies)
-                time.sleep(1)
-                typer.echo(f"With {studies:,} studies (ms, median of 7):")
-                for path in SEARCHES:
-                    url = node.dicomweb.removesuffix("/dicom-web") + path
-                    times = repeat(
-                        lambda url=url: http.get(url).raise_for_status(), number=1, repeat=7
-                    )
-                    typer.echo(f"{1000 * sorted(times)[3]:7.0f}  {path}")
+        folder, port, http.trust_env = Path(scratch), free_port(), False
+        node = Node(folder, port, peer='takes = ["seg", "sr", "images"]').with_web()
+        with stand_in_pacs(folder / "pacs", port), node.running():
+            http.headers.update(node.authorization)
+            node.send(write_series(abdomen(), folder / "in"))
+            wait_for(lambda: node.statuses("deliveries") == ["stored"] * 5)
+            multiply_study(node.data / "hilum.sqlite", studies)
+            time.sleep(1)
+            typer.echo(f"With {studies:,} studies (ms, median of 7):")
+            for path in SEARCHES:
+                url = node.dicomweb.removesuffix("/dicom-web") + path
+                times = repeat(lambda url=url: http.get(url).raise_for_status(), number=1, repeat=7)
+                typer.echo(f"{1000 * median(times):7.0f}  {path}")
 
 
 if __name__ == "__main__":
