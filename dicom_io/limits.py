@@ -23,9 +23,10 @@ LONGEST_SIDE = 4096
 # Of a deflated object, only this much is kept to read the header from.
 INFLATED_HEADER_BYTES = 2**26
 CHUNK_BYTES, META_BYTES = 2**20, 2**14
+SPLIT_BYTES = 2**18  # elements past this much of a data set are only counted
 
 PIXEL_DATA, ITEM, ITEM_END, SEQUENCE_END = 0x7FE00010, 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD
-TRANSFER_SYNTAX, META_END = 0x00020010, 0x00030000
+TRANSFER_SYNTAX, META, BEFORE_PIXELS = 0x00020010, range(0x00020000, 0x00030000), range(PIXEL_DATA)
 UNDEFINED = 0xFFFFFFFF
 VRS = {vr.encode(): vr in EXPLICIT_VR_LENGTH_32 for vr in STANDARD_VR}
 
@@ -39,7 +40,7 @@ class Encoded(NamedTuple):
 
     syntax: UID
     content: bytes
-    elements: Elements
+    elements: Elements  # none, if it is large or its lengths do not add up
 
     def parsed(self) -> Dataset:
         syntax = self.syntax
@@ -50,12 +51,13 @@ def bounded_header(file: Buffer, most_bytes: int) -> Encoded:
     """Raises `Refusal` for an object past a limit."""
     if file[128:132] != b"DICM":
         raise Refusal("It is not a DICOM file.")
-    meta, start = split_elements(file[:META_BYTES], 132, ExplicitVRLittleEndian, META_END)
+    meta, start, _ = split_elements(file[:META_BYTES], 132, ExplicitVRLittleEndian, META)
     syntax = _syntax_named(meta[TRANSFER_SYNTAX][1])
     if syntax.is_deflated:
         file, start = _inflated_start(file, start, most_bytes), 0
-    elements, end = split_elements(file, start, syntax)
-    return Encoded(syntax, bytes(file[start:end]), elements)
+    elements, end, are_all = split_elements(file, start, syntax)
+    with memoryview(file) as view:
+        return Encoded(syntax, bytes(view[start:end]), elements if are_all else {})
 
 
 def why_too_large(header: Dataset) -> str | None:
@@ -97,9 +99,9 @@ def _syntax_named(value: bytes) -> UID:
 
 
 def split_elements(
-    encoded: Buffer, at: int, syntax: UID, until: int = PIXEL_DATA
-) -> tuple[Elements, int]:
-    """The outermost, and where they end. pydicom would recurse, and has no limits."""
+    encoded: Buffer, at: int, syntax: UID, tags: range = BEFORE_PIXELS
+) -> tuple[Elements, int, bool]:
+    """The outermost, where they end, and whether they are surely all. pydicom has no limits."""
     order = "<" if syntax.is_little_endian else ">"
     head, long = struct.Struct(order + "HH2sH").unpack_from, struct.Struct(order + "L").unpack_from
     item, size = struct.pack(order + "HH", 0xFFFE, 0xE000), len(encoded)
@@ -107,17 +109,20 @@ def split_elements(
     ends: list[int] = []  # of the sequences and items that are open
     elements: Elements = {}
     outer, outer_vr, start = None, b"", at
+    are_all, furthest = True, min(at + SPLIT_BYTES, size)
     for _ in range(MOST_ELEMENTS):
         while ends and at >= ends[-1]:
-            ends.pop()
-        if outer is not None and not ends:
+            are_all &= at == ends.pop()
+        if at > furthest:
+            are_all = False
+        elif outer is not None and not ends:
             elements[outer] = outer_vr, bytes(encoded[start:at])
         if at + 8 > size:
-            return elements, size
+            return elements, size, are_all and at == size and not ends
         group, element, vr, length = head(encoded, at)
         tag = group << 16 | element
-        if tag >= until and not ends:
-            return elements, at
+        if not ends and tag not in tags:
+            return elements, at, are_all
         # A sequence of unknown VR holds implicit elements, even in an explicit data set.
         is_long = vrs.get(vr) if group != 0xFFFE else None
         at += 12 if is_long else 8
@@ -130,7 +135,7 @@ def split_elements(
         elif tag == PIXEL_DATA and length == UNDEFINED:  # an icon's fragments hold no elements
             at = max(encoded.find(struct.pack(order + "HHL", 0xFFFE, 0xE0DD, 0), at), at) + 8
         elif tag == ITEM or length == UNDEFINED or (length >= 8 and encoded[at : at + 4] == item):
-            ends.append(size if length == UNDEFINED else at + length)
+            ends.append(size + 1 if length == UNDEFINED else at + length)
             if len(ends) > 2 * MOST_DEPTH:
                 raise Refusal(f"Its sequences nest over {MOST_DEPTH} deep.")
         else:

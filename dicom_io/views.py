@@ -133,6 +133,7 @@ def _sample(volume: Volume, grid: Grid, interpolator: int, outside: float) -> Ar
         sitk.AffineTransform(matrix[:, :3].ravel(), matrix[:, 3]),
         interpolator,
         defaultPixelValue=outside,
+        outputPixelType=sitk.sitkFloat32 if interpolator == sitk.sitkLinear else sitk.sitkUnknown,
     )
     return sitk.GetArrayFromImage(sampled)
 

@@ -64,6 +64,8 @@ class Association:
     def accept(self, seconds: float, may_read: Callable[[int], bool]) -> None:
         """`seconds` is the time for each PDU, and `may_read` has the last word on its size."""
         self._seconds, self._may_read = seconds, may_read
+        if not self.terms.acceptance:
+            raise Broken
         self._connection.sendall(self.terms.acceptance)
 
     def requests(self) -> Iterator[Request]:
@@ -158,7 +160,7 @@ class Fragment(NamedTuple):
 
 def _request_in(command: bytearray, first: Fragment) -> Request:
     try:
-        elements, _ = split_elements(command, 0, ImplicitVRLittleEndian)
+        elements, *_ = split_elements(command, 0, ImplicitVRLittleEndian)
         values = {keyword_for_tag(tag): value for tag, (_, value) in elements.items()}
         field, message_id, data_set_type = (
             struct.unpack("<H", values[key])[0]

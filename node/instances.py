@@ -24,7 +24,7 @@ LONGEST_IDENTIFIER = 256
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 CHARACTER_SET, INSTANCE_UID, SERIES_UID = 0x00080005, 0x00080018, 0x0020000E
 PLAIN_UID = re.compile(rb"([\d.]+)\0?")
-MOST_VERDICTS, LARGEST_COMPARED_BYTES = 64, 2**18
+MOST_VERDICTS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,7 @@ class Inspector:
         implicit, little = header.original_encoding
         watched.set_original_encoding(implicit, little, header.original_character_set)
         instance = _described(watched, Frame(header).text("SOPInstanceUID"), sender, self._routes)
-        if len(encoded.content) <= LARGEST_COMPARED_BYTES and header.keys() == elements.keys():
+        if elements:
             if len(self._verdicts) >= MOST_VERDICTS:
                 self._verdicts.clear()
             tags = [*noted.tags, CHARACTER_SET]

@@ -43,8 +43,8 @@ class Terms(NamedTuple):
     caller: str
     called: str
     largest_pdu_bytes: int  # that the caller takes
-    syntaxes: Mapping[int | None, uid.UID]  # of each context that is accepted
-    acceptance: bytes  # the A-ASSOCIATE-AC
+    syntaxes: Mapping[int | None, uid.UID] = {}  # of each context that is accepted
+    acceptance: bytes = b""  # the A-ASSOCIATE-AC, if the request allows one
 
 
 @lru_cache(maxsize=16)
@@ -55,15 +55,20 @@ def negotiate(request: bytes) -> Terms:
     if not pdu.protocol_version & 1:
         raise ValueError("Another version of the protocol")
     asked = pdu.to_primitive()
-    proposed = asked.presentation_context_definition_list
-    contexts, _ = negotiate_as_acceptor(proposed, _served_among(proposed))
-    return Terms(
+    terms = Terms(
         asked.calling_ae_title,
         asked.called_ae_title,
         asked.maximum_length_received or LARGEST_PDU_BYTES,
-        {each.context_id: each.transfer_syntax[0] for each in contexts if each.result == 0},
-        _acceptance(asked, contexts),
     )
+    try:
+        proposed = asked.presentation_context_definition_list
+        contexts, _ = negotiate_as_acceptor(proposed, _served_among(proposed))
+        syntaxes = {
+            each.context_id: each.transfer_syntax[0] for each in contexts if each.result == 0
+        }
+        return terms._replace(syntaxes=syntaxes, acceptance=_acceptance(asked, contexts))
+    except (IndexError, TypeError, ValueError):  # a context with no syntax, say
+        return terms
 
 
 def _acceptance(asked: A_ASSOCIATE, contexts: list[PresentationContext]) -> bytes:

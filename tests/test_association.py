@@ -20,9 +20,10 @@ RELEASE = bytes([5, 0, 0, 0, 0, 4, 0, 0, 0, 0])
 CONTEXT = (uid.CTImageStorage, uid.ExplicitVRLittleEndian)
 
 
-def greeting(largest_pdu):
+def greeting(largest_pdu, syntaxes=CONTEXT[1:]):
     request, length, context = A_ASSOCIATE(), MaximumLengthNotification(), build_context(*CONTEXT)
     length.maximum_length_received, context.context_id = largest_pdu, 1
+    context.transfer_syntax = list(syntaxes)
     request.application_context_name, request.user_information = APPLICATION_CONTEXT, [length]
     request.calling_ae_title = request.called_ae_title = "A"
     request.presentation_context_definition_list = [context]
@@ -73,6 +74,16 @@ def test_a_message_is_the_same_however_it_is_cut_and_its_file_is_pynetdicoms(sen
     )
     files, _ = exchange(2 * sent + RELEASE)
     assert files == 2 * [bytes(128) + b"DICM" + encode_file_meta(meta) + b"abcd"]
+
+
+def test_a_caller_whose_context_has_no_syntax_is_known_before_it_is_cut_off():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(greeting(0, []))
+        association = Association(ours, 1)
+        assert association.terms.caller == "A"
+        with pytest.raises(Broken):
+            association.accept(1, lambda _: True)
 
 
 def test_an_answer_is_cut_to_the_callers_largest_pdu():

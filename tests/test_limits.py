@@ -85,10 +85,11 @@ def test_a_deflate_bomb_is_refused(store):
     assert (answer.Status, answer.ErrorComment) == (0xC000, "It inflates to over 32 MiB.")
 
 
-def test_a_deflated_slice_is_kept_as_it_came(node, store, small_series):
+@pytest.mark.parametrize("empty_block", [b"", b"\0\0\0\xff\xff"])
+def test_a_deflated_slice_is_kept_as_it_came(node, store, small_series, empty_block):
     (path, *_) = small_series()
     start = 144 + dcmread(path).file_meta.FileMetaInformationGroupLength
-    deflated = zlib.compress(path.read_bytes()[start:], wbits=-15)
+    deflated = empty_block + zlib.compress(path.read_bytes()[start:], wbits=-15)
     assert (
         store(deflated + bytes(len(deflated) % 2), uid.DeflatedExplicitVRLittleEndian).Status == 0
     )

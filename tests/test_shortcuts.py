@@ -1,17 +1,18 @@
 """What is carried over from one slice to the next is what reading each afresh would give."""
 
 import random
+import re
 import struct
 from io import BytesIO
 from unittest.mock import patch
 
 import pytest
-from pydicom import dcmread, uid
+from pydicom import Dataset, dcmread, uid
 from pydicom.misc import is_dicom
 
 from dicom_io.errors import Refusal
 from dicom_io.files import read_header
-from dicom_io.limits import Encoded, bounded_header
+from dicom_io.limits import SPLIT_BYTES, Encoded, bounded_header
 from node.config import Route, validated
 from node.instances import Inspector
 from node.web.dicom_json import as_json
@@ -90,13 +91,35 @@ def test_the_same_bytes_in_another_character_set_are_another_name(small_series, 
     assert names == ["Zoë", "Zoλ"]
 
 
-def test_a_private_value_that_looks_like_a_sequence_hides_no_change(small_series, tmp_path):
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_private_value_that_looks_like_a_sequence_hides_nothing(small_series, tmp_path, first):
     warm, paths = inspector(tmp_path), small_series()[:2]
-    blob = struct.pack("<HHLHHL", 0xFFFE, 0xE000, 8, 1, 1, 2**30)
-    each(paths, lambda image, _: image.add_new(0x00211001, "OB", blob))
-    edit(paths[1:], Rows=5000)
-    first, second = (verdict(warm, path.read_bytes()) for path in paths)
-    assert not first.unwanted and second == "It has over 4096 rows or columns."
+    blob = struct.pack("<HHLHHL", 0xFFFE, 0xE000, 8, 1, 1, 16)  # it runs over the next element
+    each(paths[first:], lambda image, _: image.add_new(0x00280007, "OB", blob))
+    edit(paths[1:], NumberOfFrames=99999999)
+    usual, large = (verdict(warm, path.read_bytes()) for path in paths)
+    assert not usual.unwanted and large == "Its pixels would decode to over 2 GiB."
+
+
+def test_a_slice_cut_off_anywhere_in_its_header_is_judged_as_if_it_had_come_first(
+    small_series, tmp_path
+):
+    warm, image = inspector(tmp_path), dcmread(small_series()[0])
+    image.RequestAttributesSequence = [Dataset()]
+    image.RequestAttributesSequence[0].RequestedProcedureID = "Text"
+    image["RequestAttributesSequence"].is_undefined_length = True
+    image.save_as(file := BytesIO())
+    whole = file.getvalue()
+    for cut in (whole[:end] for end in range(132, len(whole) - len(image.PixelData), 3)):
+        assert not verdict(warm, whole).unwanted
+        assert verdict(warm, cut) == verdict(inspector(tmp_path), cut)
+
+
+def test_a_broken_pixel_representation_costs_the_metadata_only_itself(small_series):
+    whole = small_series()[0].read_bytes()
+    broken = re.sub(rb"(\x28\0\x03\x01US)\x02\0..", b"\\1\1\0\0", whole, count=1)
+    before, after = (as_json(dcmread(BytesIO(file))) for file in (whole, broken))
+    assert before.keys() - after.keys() == {"00280103"}
 
 
 @pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
@@ -115,7 +138,8 @@ def test_scanners_files_are_split_as_pydicom_does_and_lose_nothing_by_shortcuts(
     paths = [p for f in sorted(folders) for p in sorted(f.iterdir())[:6] if p.is_file()]
     for path in filter(is_dicom, paths):
         header = bounded_header(file := path.read_bytes(), MOST_BYTES)
-        assert header.elements.keys() == dcmread(path, stop_before_pixels=True).keys()
+        if len(header.content) < SPLIT_BYTES:
+            assert header.elements.keys() == dcmread(path, stop_before_pixels=True).keys()
         assert verdict(warm, file) == verdict(inspector(tmp_path), file)
         assert as_json(read_header(path), None, earlier) == as_json(read_header(path))
     assert len(earlier) > 200

@@ -10,8 +10,6 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import BaseTag, Tag
 from pydicom.valuerep import BYTES_VR
 
-from dicom_io.frames import Frame
-
 INLINE_BYTES = 1024
 
 # For each tag, all that its last value was worked out from, and that value.
@@ -27,7 +25,7 @@ def as_json(
     """
     earlier, elements = {} if earlier is None else earlier, {}
     wanted = set(map(Tag, keywords)) if keywords else None
-    reading = (header.original_character_set, Frame(header).get("PixelRepresentation"))
+    reading = (header.original_character_set, _converted(header, Tag("PixelRepresentation")))
     for tag, element in sorted(header.items(), key=lambda item: int(item[0])):
         if tag.group < 0x7FE0 and (wanted is None or tag in wanted):
             source = (reading, encoded) if (encoded := _encoded(element)) else object()

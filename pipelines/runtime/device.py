@@ -14,5 +14,5 @@ def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise HilumError("The device is cuda, but this machine has none. Use auto or cpu.")
     if name == "cuda":  # or it would round float32 to TF32, and differ from the CPU
-        torch.backends.cudnn.conv.fp32_precision = "ieee"
+        torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
     return torch.device(name)
