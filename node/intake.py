@@ -3,7 +3,7 @@
 import errno
 import logging
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
@@ -27,6 +27,8 @@ from pipelines.outcome import Status
 
 logger = logging.getLogger(__name__)
 
+FILES_WORTH_READING = 64
+
 
 class Intake:
     """The database learns that a series is arriving, and that it changed, before any file does.
@@ -42,6 +44,7 @@ class Intake:
         self._spool = spool
         self._routes = routes
         self._quiet_seconds = quiet_seconds
+        self.on_more_to_read: Callable[[], None] = lambda: None
         self._lock = Lock()
         self._studies: dict[str, Arrival] = {}
         self._latest: dict[Hashable, Arrival] = {}  # the study that each connection sent last
@@ -170,7 +173,10 @@ class Intake:
             if exists and not series.corrected_to and _is_anothers(path, instance.identity):
                 series.corrected_to = instance.identity
             series.files += not exists
+            is_worth_reading = not exists and series.files % FILES_WORTH_READING == 0
         self._spool.store(path, instance.content)
+        if is_worth_reading:
+            self.on_more_to_read()
 
     def _remove_misfiled(self, uid: str, series: ArrivingSeries) -> None:
         """A copy with a corrected patient or study supersedes the whole of the old one."""

@@ -66,6 +66,7 @@ def running_node(config: Config) -> Iterator[Database]:
             for number, step in enumerate(crew.steps, start=1)
         ]
         quiet_sweep.wakes += job_sweeps
+        intake.on_more_to_read = job_sweeps[0].wake
         retention = Retention(database, spool, node.keep_days)
         tidying = Sweep(
             scheduler, "retention", retention.remove_next, stopping, RETENTION_SECONDS, 600
