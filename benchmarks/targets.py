@@ -19,6 +19,7 @@ from benchmarks.transfers import transfers
 from dicom_io.files import silence_libraries
 from dicom_io.provenance import load_standard_tables
 from dicom_io.synthetic import write_series
+from node.resources import kept_for_good
 from pipelines.catalogue import pipeline_names
 from pipelines.processor import Processor
 from tests.programs import HILUM, Node, Orthanc, call, program, status_of, storescu, wait_for
@@ -55,7 +56,8 @@ class Bench:
             folder, self.orthanc.port, QUIET_SECONDS, pipeline_names(), settings, TAKES
         )
         self.start_up_seconds = seconds_of(lambda: stack.enter_context(self.node.running()))
-        self.processor, self.studies = Processor(scan.pipeline), 0
+        with kept_for_good():  # as in a worker
+            self.processor, self.studies = Processor(scan.pipeline), 0
 
     def targets(self, hilum_first: bool) -> Figures:
         figures = {

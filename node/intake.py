@@ -68,6 +68,13 @@ class Intake:
             study.turned_away.add(instance.instance_uid)
             raise
         study.turned_away.discard(instance.instance_uid)
+        # Several senders at once leave no core free for it.
+        if (
+            len(study.connections) == 1
+            and series.sent
+            and len(series.sent) % FILES_WORTH_READING == 0
+        ):
+            self.on_more_to_read()
 
     def turn_away(self, instance: Instance, connection: Hashable) -> None:
         """It could not be written, and its sender is told to try again."""
@@ -173,10 +180,7 @@ class Intake:
             if exists and not series.corrected_to and _is_anothers(path, instance.identity):
                 series.corrected_to = instance.identity
             series.files += not exists
-            is_worth_reading = not exists and series.files % FILES_WORTH_READING == 0
         self._spool.store(path, instance.content)
-        if is_worth_reading:
-            self.on_more_to_read()
 
     def _remove_misfiled(self, uid: str, series: ArrivingSeries) -> None:
         """A copy with a corrected patient or study supersedes the whole of the old one."""
