@@ -37,13 +37,14 @@ class Stow:
     ) -> None:
         self._config, self._spool, self._intake = config, spool, intake
         self._on_hang_up = on_hang_up
+        self._inspector = Inspector(config.route_of, config.node.max_object_bytes)
         self._open = 0
 
     async def store(self, request: Request) -> Response:
         boundary = _boundary_of(request)
         if self._open >= self._config.node.max_associations:
             raise HTTPException(503, "Too many are sending at once.", {"Retry-After": "5"})
-        upload = Upload(request, self._config, self._spool, self._intake)
+        upload = Upload(request, self._config, self._spool, self._intake, self._inspector)
         self._open += 1
         try:
             await self._read(request, MultipartParser(boundary, upload.callbacks), upload)
@@ -66,11 +67,12 @@ class Stow:
 class Upload:
     """One request's parts."""
 
-    def __init__(self, request: Request, config: Config, spool: Spool, intake: Intake) -> None:
-        self._request = request
+    def __init__(
+        self, request: Request, config: Config, spool: Spool, intake: Intake, inspector: Inspector
+    ) -> None:
+        self._request, self._inspector = request, inspector
         self._spool, self._intake = spool, intake
         self._most_bytes = config.node.max_object_bytes
-        self._inspector = Inspector(config.route_of, self._most_bytes)
         self._part = ExitStack()
         self._file: IO[bytes] | None = None
         self._problem: Exception | None = None

@@ -143,13 +143,13 @@ def _chunks(path: Path) -> Iterator[bytes]:
 
 def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Each piece of a response costs a hand-over between two threads."""
-    waiting = bytearray()
+    waiting, size = [], 0
     for piece in pieces:
-        waiting += piece
-        if len(waiting) >= CHUNK_BYTES:
-            yield bytes(waiting)
-            waiting.clear()
-    yield bytes(waiting)
+        waiting.append(piece)
+        if (size := size + len(piece)) >= CHUNK_BYTES:
+            yield b"".join(waiting)
+            waiting, size = [], 0
+    yield b"".join(waiting)
 
 
 def _multipart(part_type: str, parts: Iterator[Part]) -> Response:
